@@ -1,0 +1,1 @@
+"""One small protocol, and one file for each family of devices."""

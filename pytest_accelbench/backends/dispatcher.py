@@ -1,0 +1,94 @@
+"""Transfers and collectives of eager devices, counted at torch's dispatcher."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from .tally import Kind, Meter, Tally
+from .torch_private import tapped
+
+_COLLECTIVES = {
+    "all_reduce": ("allreduce_", "allreduce_coalesced_"),
+    "all_gather": (
+        "allgather_",
+        "_allgather_base_",
+        "allgather_coalesced_",
+        "allgather_into_tensor_coalesced_",
+    ),
+    "reduce_scatter": ("reduce_scatter_", "_reduce_scatter_base_", "reduce_scatter_tensor_coalesced_"),
+    "all_to_all": ("alltoall_", "alltoall_base_"),
+    "broadcast": ("broadcast_",),
+    "reduce": ("reduce_",),
+    "gather": ("gather_",),
+    "scatter": ("scatter_",),
+    "send": ("send",),
+    "recv": ("recv_", "recv_any_source_"),
+}
+
+
+class DispatcherMeter(Meter):
+    def __init__(self, device_type: str, *, falls_back: bool) -> None:
+        self.answers = frozenset[Kind](("to_device", "to_host", "collective"))
+        if not falls_back:
+            self.answers |= {"fallback"}
+        self._device_type = device_type
+        self._tally = Tally()
+        self._watchers = 0
+        self._taps = ExitStack()
+
+    def read(self) -> Tally:
+        return self._tally.copy()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with self._watched_by(self._watchers + 1):
+            yield
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        with self._watched_by(0):
+            yield
+
+    @contextmanager
+    def _watched_by(self, watchers: int) -> Iterator[None]:
+        before = self._watchers
+        self._switch(watchers)
+        try:
+            yield
+        finally:
+            self._switch(before)
+
+    def _switch(self, watchers: int) -> None:
+        if not watchers:
+            self._taps.close()
+        elif not self._watchers:
+            if self._device_type != "cpu":
+                self._taps.enter_context(tapped("aten", "copy_", self._copied))
+                self._taps.enter_context(tapped("aten", "_local_scalar_dense", self._fetched))
+            for kind, operators in _COLLECTIVES.items() if dist.is_available() else ():
+                for operator in operators:
+                    self._taps.enter_context(tapped("c10d", operator, partial(self._communicated, kind)))
+        self._watchers = watchers
+
+    def _copied(self, target: torch.Tensor, source: Any, *_: Any, **__: Any) -> None:
+        if isinstance(source, torch.Tensor):
+            route = (source.device.type, target.device.type)
+            if route == ("cpu", self._device_type):
+                self._moved("to_device", target)
+            elif route == (self._device_type, "cpu"):
+                self._moved("to_host", source)
+
+    def _fetched(self, scalar: torch.Tensor) -> None:
+        if scalar.device.type == self._device_type:
+            self._moved("to_host", scalar)
+
+    def _moved(self, direction: Kind, tensor: torch.Tensor) -> None:
+        self._tally[direction, "count"] += 1
+        self._tally[direction, "bytes"] += tensor.nbytes
+
+    def _communicated(self, kind: str, *_: Any, **__: Any) -> None:
+        self._tally["collective", kind] += 1

@@ -1,0 +1,71 @@
+"""What a device counts, in one shape for every backend."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+Kind = Literal[
+    "counter",  # An XLA counter, by name.
+    "count",  # The number of samples of an XLA metric, by name.
+    "total",  # Their sum.
+    "compile",  # Compiles, by compiler: "dynamo", "xla", and those of the latter that were "xla for dynamo".
+    "note",  # A sentence about a compile: the call and the cause.
+    "graph_break",  # Dynamo's, by reason.
+    "cut",  # Lazy graphs run early to read a value on the host, by call.
+    "gave_up",  # Dynamo fell back to eager, by reason.
+    "run",  # Graph executions: "all", and "unknown" for those whose program could not be read.
+    "program",  # Executions, by the graph's hash.
+    "compiled",  # Compiles, by the graph's hash.
+    "fallback",  # By operator.
+    "to_device",  # "bytes" and "count".
+    "to_host",
+    "collective",  # By kind.
+]
+Tally = Counter[tuple[Kind, str]]
+
+COLLECTIVES = (
+    *("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "collective_permute"),
+    *("broadcast", "reduce", "gather", "scatter", "send", "recv"),
+)
+
+
+def of_kind(tally: Tally, wanted: Kind) -> Counter[str]:
+    return Counter({name: value for (kind, name), value in tally.items() if kind == wanted and value})
+
+
+class Meter:
+    """Running totals for a device. Figures for a span are the difference of two readings."""
+
+    #: The kinds it can report. A kind that cannot happen on the device belongs here, and reads 0.
+    answers: frozenset[Kind] = frozenset()
+
+    def read(self) -> Tally:
+        return Tally()
+
+    def compiles(self) -> int:
+        """Return a number that grows with every compile. It is read after each sample, so it is cheap."""
+        return 0
+
+    def knows(self, name: str) -> bool:
+        """Tell whether `name` is a counter or metric of this device, touched or not."""
+        return name in self.names()
+
+    def names(self) -> set[str]:
+        return set()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Count, where counting has to be switched on."""
+        yield
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Take out of the way whatever would slow a timed span."""
+        yield
+
+    @contextmanager
+    def unseen(self) -> Iterator[None]:
+        """Leave the plugin's own work on the device out of the totals."""
+        with self.paused():
+            yield

@@ -1,0 +1,131 @@
+"""Every private name of torch that the plugin uses. tests/test_private_names.py watches them."""
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import Any
+
+import torch
+import torch._functorch.config
+import torch.compiler.config
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from .. import patching
+
+
+def _dynamo() -> Any:
+    """Return Dynamo if something has imported it. Importing it takes over a second."""
+    return sys.modules.get("torch._dynamo")
+
+
+def reset_dynamo() -> None:
+    if _dynamo():
+        torch.compiler.reset()
+
+
+def force_eager() -> AbstractContextManager[Any]:
+    """Bypass compiled code. Dynamo gives up for good on a frame that it meets under a dispatch mode."""
+    return torch.compiler.set_stance("force_eager") if _dynamo() else nullcontext()
+
+
+def dynamo_counters() -> Mapping[str, Counter[str]]:
+    return _dynamo().utils.counters if _dynamo() else {}
+
+
+def dynamo_compilations() -> list[Any]:
+    """Return Dynamo's records of its latest compiles."""
+    return _dynamo().utils.get_compilation_metrics() if _dynamo() else []
+
+
+@contextmanager
+def without_donated_buffers() -> Iterator[None]:
+    """Turn `donated_buffer` off. Inductor's cache key ignores it, so the tag keeps the kernels apart."""
+    config: Any = torch.compiler.config
+    with (
+        patching.attribute(torch._functorch.config, "donated_buffer", False),
+        patching.attribute(config, "cache_key_tag", f"{config.cache_key_tag}+accelbench-no-donation"),
+    ):
+        yield
+
+
+@contextmanager
+def deterministic_algorithms() -> Iterator[None]:
+    import torch._inductor.config as inductor
+
+    enabled = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    with ExitStack() as stack:
+        if hasattr(inductor, "deterministic"):  # The switch below overwrites it.
+            stack.enter_context(patching.attribute(inductor, "deterministic", True))
+        stack.callback(torch.use_deterministic_algorithms, enabled, warn_only=warn_only)
+        torch.use_deterministic_algorithms(True)
+        yield
+
+
+def private_use_name() -> str:
+    return torch._C._get_privateuse1_backend_name()
+
+
+def version_of(tensor: torch.Tensor) -> int | None:
+    """Return the count of in-place changes, which inference tensors do not keep."""
+    return None if tensor.is_inference() else tensor._version
+
+
+def finish_collective(tensor: torch.Tensor) -> None:
+    """Wait for a functional collective whose result nothing has read yet."""
+    functional = sys.modules.get("torch.distributed._functional_collectives")
+    local = getattr(tensor, "_local_tensor", tensor)
+    if functional and isinstance(local, functional.AsyncCollectiveTensor):
+        local.wait()
+
+
+def packet_of(operator: Any) -> Any:
+    """Return `aten.mm` for `aten.mm.default`."""
+    return getattr(operator, "_overloadpacket", operator)
+
+
+class OperatorSpy(TorchDispatchMode):
+    """Call `seen(operator, args, kwargs, result)` after each operator. Use it under `force_eager`."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, seen: Callable[[Any, Any, Any, Any], None]) -> None:
+        super().__init__()
+        self._seen = seen
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # True would import Dynamo.
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if torch.is_inference_mode_enabled() and hasattr(operator, "decompose"):
+            with self:  # Without autograd, composites such as `linear` arrive whole.
+                result = operator.decompose(*args, **kwargs)
+            if result is not NotImplemented:
+                return result
+        result = operator(*args, **kwargs)
+        self._seen(operator, args, kwargs, result)
+        return result
+
+
+@contextmanager
+def tapped(namespace: str, name: str, seen: Callable[..., None]) -> Iterator[None]:
+    """Call `seen` with an operator's arguments whenever it runs: on any thread, compiled code included.
+
+    A dispatch mode would do neither. `BackendSelect` is the last key before the device's own kernel.
+    """
+    operator = getattr(getattr(torch.ops, namespace), name).default
+    below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+
+    def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        seen(*args, **kwargs)
+        return operator.redispatch(keys & below, *args, **kwargs)
+
+    library = torch.library.Library(namespace, "IMPL")
+    library.impl(name, kernel, "BackendSelect", with_keyset=True)
+    try:
+        yield
+    finally:
+        library._destroy()

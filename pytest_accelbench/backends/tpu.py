@@ -1,0 +1,108 @@
+"""TPU chips: finding them without starting a runtime, and driving them through TorchTPU."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..containers import leaves
+from .base import Backend
+
+PCI_DEVICES = Path("/sys/bus/pci/devices")
+# Google also makes network cards and disks, so its vendor id alone proves nothing.
+_GOOGLE = "0x1ae0"
+_MODELS = {
+    "0x0027": "TPU v2/v3",
+    "0x005e": "TPU v4",
+    "0x0062": "TPU v5p",
+    "0x0063": "TPU v5e",
+    "0x006f": "TPU v6e",
+    "0x0076": "TPU v7",
+}
+
+
+def chips() -> list[str]:
+    """Name the TPU chips on the PCI bus. A runtime started without one queries a cloud metadata address."""
+    found = []
+    for slot in sorted(PCI_DEVICES.glob("*")):
+        with suppress(OSError):
+            vendor, model = ((slot / name).read_text().strip() for name in ("vendor", "device"))
+            if vendor == _GOOGLE and model in _MODELS:
+                found.append(_MODELS[model])
+    return found
+
+
+def visible_chips() -> list[str]:
+    """Return the numbers of the chips that this process may use."""
+    numbers = [str(number) for number in range(len(chips()))]
+    chosen = [each.strip() for each in os.environ.get("TPU_VISIBLE_CHIPS", "").split(",") if each.strip()]
+    return [number for number in chosen if number in numbers] if chosen else numbers
+
+
+def one_chip(number: str) -> dict[str, str]:
+    return {
+        "TPU_VISIBLE_CHIPS": number,
+        "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1",
+        "TPU_PROCESS_BOUNDS": "1,1,1",
+    }
+
+
+class TorchTpuBackend(Backend):
+    """TorchTPU registers itself as `tpu` when torch is imported on a host that has chips."""
+
+    lazy = True  # It can defer and fuse operators.
+    exclusive = True
+    default_compiler = "tpu"
+
+    def __init__(self) -> None:
+        super().__init__("tpu")
+        self._chips = visible_chips()
+
+    def count(self) -> int:
+        return len(self._chips)
+
+    def missing(self) -> str | None:
+        if self._module is None:
+            return "torch_tpu is installed but did not register its device; check TORCH_DEVICE_BACKEND_AUTOLOAD"
+        return super().missing()
+
+    def resource(self, index: int) -> str:
+        return f"tpu-{self._chips[index]}"
+
+    def environment(self, index: int | None) -> Mapping[str, str]:
+        return {} if index is None else one_chip(self._chips[index])
+
+    def _capabilities(self, name: str, generic_name: str | None = None) -> Iterator[Callable[..., Any]]:
+        # torch.tpu's own versions raise and point here. A process has one chip, so there is none to select.
+        if name != "set_device" and (function := getattr(torch.accelerator, generic_name or name, None)):
+            yield function
+
+    def opened(self, index: int | None) -> Any:
+        return super().opened(None)
+
+    def wait(self, results: object = None) -> None:
+        from torch_tpu._internal import sync
+
+        tensors = [leaf for _, leaf in leaves(results) if isinstance(leaf, torch.Tensor)]
+        tensors += [tensor.grad for tensor in tensors if tensor.is_leaf and tensor.grad is not None]
+        if pending := [self.sharding.local(tensor) for tensor in tensors if tensor.device.type == "tpu"]:
+            sync.synchronize(pending, wait=True)
+        super().wait()
+
+    def device_name(self) -> str:
+        return chips()[0]
+
+    def versions(self) -> dict[str, str]:
+        return {**super().versions(), "torch_tpu": version("torch_tpu")}
+
+    def spmd_environment(self, ranks: int | None) -> Mapping[str, str]:
+        before = dict(os.environ)
+        self._module.distributed.set_tpu_launch_env(nproc_per_node=ranks)  # It only adds variables.
+        return {name: os.environ.pop(name) for name in list(os.environ) if name not in before}
+
+    def process_group_backend(self) -> str:
+        return "tpu_dist"

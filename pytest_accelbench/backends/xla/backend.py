@@ -1,0 +1,195 @@
+"""torch_xla as a backend, on TPU chips or on its CPU plugin."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import cached_property
+from importlib import metadata, util
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+import torch
+
+from ... import patching
+from ...errors import AccelError
+from .. import tpu
+from ..base import HOST, Backend, Timer, Work
+from ..cpu import processor_name
+from ..sharding import Sharding
+
+if TYPE_CHECKING:
+    from .meter import XlaMeter
+    from .quiet import QuietThread
+
+_VIRTUAL_DEVICES = 8
+_INSTALL = "pip install torch==2.9.0 torch_xla==2.9.0"
+
+
+class _Process:
+    """What there is one of in a process, however many backends point at the runtime."""
+
+    records: ClassVar[Path | None] = None
+    meter: ClassVar["XlaMeter | None"] = None
+    quiet: ClassVar["QuietThread | None"] = None
+
+
+class XlaBackend(Backend):
+    lazy = True
+    default_compiler = "openxla"
+
+    def __init__(self, name: str, device_count: int | None) -> None:
+        super().__init__(name)
+        self.device_type = "xla"
+        self._device_count = device_count
+        self._chips = tpu.visible_chips()
+        found = "TPU" if self._chips and util.find_spec("libtpu") else "CPU"
+        self._plugin = "TPU" if name == "tpu" else os.environ.get("PJRT_DEVICE", found)
+        self.on_host = self._plugin == "CPU"
+        self.exclusive = not self.on_host
+        self._stack = ExitStack()
+
+    def count(self) -> int:
+        return len(self._chips) if self._plugin == "TPU" else 1
+
+    def missing(self) -> str | None:
+        if self._plugin == "TPU" and not self._chips:
+            return "no TPU chip is on this host's PCI bus" + (
+                "" if self.name == "tpu" else ", yet PJRT_DEVICE is TPU; unset it"
+            )
+        try:
+            installed = metadata.version("torch_xla")
+        except metadata.PackageNotFoundError:
+            return f"torch_xla is not installed; {_INSTALL}"
+        if installed.split(".")[:2] != torch.__version__.split(".")[:2]:
+            return f"torch_xla {installed} does not work with torch {torch.__version__}; {_INSTALL}"
+        if self._plugin == "TPU" and not (util.find_spec("libtpu") or "TPU_LIBRARY_PATH" in os.environ):
+            return "libtpu is not installed; pip install 'torch_xla[tpu]==2.9.0'"
+        return None if self.on_host else super().missing()
+
+    def resource(self, index: int) -> str:
+        if self._plugin == "TPU":
+            return f"tpu-{self._chips[index]}"
+        return HOST if self.on_host else self._plugin.lower()
+
+    def environment(self, index: int | None) -> Mapping[str, str]:
+        return tpu.one_chip(self._chips[index]) if self._plugin == "TPU" and index is not None else {}
+
+    @contextmanager
+    def prepared(self) -> Iterator[None]:
+        if _Process.records:
+            yield
+            return
+        with ExitStack() as stack:
+            records = Path(tempfile.mkdtemp(prefix="accelbench-xla-", dir=os.environ.get("ACCELBENCH_SCRATCH")))
+            stack.callback(shutil.rmtree, records, ignore_errors=True)
+            stack.enter_context(patching.attribute(_Process, "records", records))
+            flags = os.environ.get("XLA_FLAGS", "")
+            if "--xla_dump_to" not in flags:
+                flags = f"{flags} --xla_dump_to={records} --xla_dump_hlo_as_text".strip()
+            settings = {
+                "PJRT_DEVICE": self._plugin,
+                "CPU_NUM_DEVICES": str(self._device_count or os.environ.get("CPU_NUM_DEVICES", _VIRTUAL_DEVICES)),
+                "XLA_FLAGS": flags,
+                "XLA_SAVE_TENSORS_FILE": os.environ.get("XLA_SAVE_TENSORS_FILE", str(records / "graphs")),
+            }
+            stack.enter_context(patching.environment(settings))
+            yield
+
+    @contextmanager
+    def started(self) -> Iterator[None]:
+        # A CPU backward before the runtime has started would break every later XLA backward.
+        with self.prepared(), ExitStack() as self._stack:
+            try:
+                from . import runtime
+            except ImportError as error:
+                raise AccelError(f"torch_xla cannot be imported ({error}). Reinstall it: {_INSTALL}") from None
+            self._runtime = runtime
+            runtime.start()
+            yield
+
+    @contextmanager
+    def opened(self, index: int | None) -> Iterator[None]:
+        from .meter import XlaMeter
+        from .quiet import QuietThread
+
+        self.device = self._runtime.device(self.index if self.on_host else None)
+        if _Process.meter is None:
+            meter = XlaMeter()
+            self._stack.enter_context(meter.installed())
+            self._stack.enter_context(patching.attribute(_Process, "meter", meter))
+            with meter.unseen():
+                quiet = self._stack.enter_context(QuietThread(self.device))
+            self._stack.enter_context(patching.attribute(_Process, "quiet", quiet))
+        self.meter.restart()
+        yield
+
+    @property
+    def meter(self) -> "XlaMeter":  # type: ignore[override]
+        assert _Process.meter
+        return _Process.meter
+
+    def wait(self, results: object = None) -> None:
+        self._runtime.wait()  # Holding `results` is what makes XLA compute them.
+
+    def flush(self) -> None:
+        self._runtime.flush()
+
+    def empty_cache(self) -> None:
+        self._runtime.drop_pending_work()
+
+    def device_name(self) -> str:
+        if self.on_host:
+            return f"XLA on {processor_name()}, {self._runtime.device_count()} virtual devices"
+        return tpu.chips()[0] if self._plugin == "TPU" else f"XLA {self._plugin}"
+
+    def versions(self) -> dict[str, str]:
+        return {**super().versions(), "torch_xla": metadata.version("torch_xla")}
+
+    def float32_matmuls(self, *, tf32: bool) -> AbstractContextManager[None]:  # type: ignore[override]
+        return self._runtime.matmul_precision("high" if tf32 else "highest")
+
+    def seed(self, seed: int) -> None:
+        self._runtime.seed(seed)
+
+    def rng_restored(self) -> AbstractContextManager[None]:  # type: ignore[override]
+        return self._runtime.rng_restored()
+
+    def peak_memory(self, work: Work) -> int | None:
+        return None  # The CPU plugin has no memory statistics, and a TPU's peak cannot be reset.
+
+    def timer(self, name: str, work: Work, clock: Callable[[], float]) -> Timer:
+        assert _Process.quiet
+        return _Process.quiet.running(super().timer(name, work, clock))
+
+    def dump(self, work: Work, stem: Path) -> None:
+        with work.context():
+            self.wait(work.prepare and work.prepare())
+            before = self.meter.read()
+            self.wait(work.run())
+        Path(f"{stem}.hlo.txt").write_text(self.meter.programs(self.meter.read() - before))
+        Path(f"{stem}.metrics.txt").write_text(self._runtime.metrics_report())
+
+    @cached_property
+    def sharding(self) -> Sharding:
+        from .sharding import XlaSharding
+
+        return XlaSharding(self)
+
+    def spmd_ranks(self, requested: int | None) -> int | None:
+        return None
+
+    def spmd_environment(self, ranks: int | None) -> Mapping[str, str]:
+        return {"XLA_USE_SPMD": "1"}  # All that use_spmd() does to a process that has no tensors yet.
+
+    def can_enter_spmd(self) -> bool:
+        if "torch_xla" not in sys.modules:
+            return True
+        from . import runtime
+
+        return runtime.can_enter_spmd()
+
+    def process_group_backend(self) -> str:
+        return self._runtime.process_group_backend()

@@ -1,0 +1,156 @@
+"""XLA's counters and metrics as running totals that survive being cleared."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import get_args
+
+import torch
+
+from ..tally import Kind, Meter, Tally, of_kind
+from . import runtime
+from .programs import Programs
+
+#: Names that read 0 until they are touched. The runtime itself cannot tell those from a misspelling.
+KNOWN = frozenset(
+    """
+    CachedCompile UncachedCompile MarkStep CreateXlaTensor DestroyXlaTensor DestroyLtcTensor CreateDataHandles
+    CreateCompileHandles CreateOpSharding SetShardingSpec XlaMarkSharding VirtualDeviceUsage ExecuteReplicated
+    UncachedOutputSharding ReplicateShardedData ReshardParameters CompileWithAutoSharding StableHloCompile
+    PersistentCacheHit PersistentCacheMiss PersistentCacheDeserializeFailure SyncTensorsToData
+    RegisterXLAFunctions DynamoExtractCompiledGraph DynamoSyncInputExecuteTime
+    CompileTime ExecuteTime ExecuteReplicatedTime EagerOpCompileTime EagerOpExecuteTime InboundData OutboundData
+    TransferToDeviceTime TransferFromDeviceTime DeviceLockWait InputOutputAliasCount LazyTracing TensorToData
+    TensorsGraphSize IrValueTensorToXlaData RunCachedGraphInputData RunCachedGraphOutputData
+    """.split()  # noqa: SIM905
+)
+_ITEM = "aten::_local_scalar_dense"  # torch_xla lists .item() as a fallback. It is a transfer.
+
+
+class XlaMeter(Meter):
+    answers = frozenset(get_args(Kind))
+
+    def __init__(self) -> None:
+        self._programs = Programs()
+        self._seen: set[str] = set()
+        self._totals = Tally()
+        self._last = _live()
+        self._hidden = False
+        self._hidden_moves = Tally()
+        self._programs.poll()
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        with runtime.intercepted(clearing=self._clearing, probing=self._probing):
+            yield
+
+    def restart(self) -> None:
+        """Start from zero, so that a long run's totals do not grow."""
+        self._collect()
+        self._totals = Tally()
+
+    def read(self) -> Tally:
+        self._collect()
+        tally = self._totals.copy()
+        tally["compile", "xla"] = tally["count", "CompileTime"] + tally["count", "EagerOpCompileTime"]
+        tally["run", "all"] = (
+            tally["counter", "CachedCompile"]
+            + tally["counter", "UncachedCompile"]
+            + tally["count", "RunCachedGraphInputData"]
+            - tally["compile", "xla for dynamo"]
+        )
+        tally["run", "unknown"] = tally["run", "all"] - tally.pop(("run", "known"), 0)
+        directions: tuple[tuple[Kind, str], ...] = (("to_device", "OutboundData"), ("to_host", "InboundData"))
+        for direction, metric in directions:
+            tally[direction, "count"] = tally["count", metric]
+            tally[direction, "bytes"] = tally["total", metric]
+        tally["note", "XLA compiled a gather to fetch a sharded tensor"] = tally["counter", "ReplicateShardedData"]
+        return +tally
+
+    def compiles(self) -> int:
+        return runtime.compile_attempts()
+
+    def names(self) -> set[str]:
+        return {*KNOWN, *self._seen}
+
+    def knows(self, name: str) -> bool:
+        namespace, _, operator = name.partition("::")
+        if operator:
+            operators = getattr(torch.ops, "aten" if namespace == "xla" else namespace)
+            if hasattr(operators, operator.removesuffix("_symint")):
+                return True
+        return super().knows(name)
+
+    def programs(self, span: Tally) -> str:
+        """Return the optimised HLO of the graphs that ran in a span."""
+        dumps = (self._programs.by_hash[graph].dump for graph in of_kind(span, "program"))
+        return "\n".join(dump.read_text() if dump else "// This graph's program is not known." for dump in dumps)
+
+    def _collect(self) -> None:
+        live = _live()
+        moved, self._last = live - self._last, live
+        self._seen.update(name for kind, name in live if kind != "fallback")
+        ran, new = self._programs.poll()
+        if moved["counter", "UncachedCompile"] and not new:
+            self._programs.skip_dumps()
+        for graph in new:
+            self._totals["compiled", graph] += 1
+            self._totals["note", f"XLA compiled {self._programs.by_hash[graph].origin}"] += 1
+        if self._hidden:
+            self._hidden_moves.update(moved)
+            return
+        self._totals.update(moved)
+        for graph, forced_by in ran:
+            if forced_by:
+                self._totals["cut", f"{forced_by} needed a value on the host"] += 1
+            self._totals["program", graph] += 1
+            if (collectives := self._programs.by_hash[graph].collectives) is not None:
+                self._totals["run", "known"] += 1
+                self._totals.update({("collective", kind): count for kind, count in collectives.items()})
+
+    @contextmanager
+    def _clearing(self) -> Iterator[None]:
+        self._collect()
+        try:
+            yield
+        finally:
+            self._last = _live()
+
+    @contextmanager
+    def unseen(self) -> Iterator[None]:
+        if self._hidden:
+            yield
+            return
+        self._collect()
+        self._hidden, self._hidden_moves = True, Tally()
+        try:
+            yield
+        finally:
+            self._collect()
+            self._hidden = False
+
+    @contextmanager
+    def _probing(self) -> Iterator[None]:
+        """Keep only the compiles of a dry run. It replays fallbacks and rewrites counters as it goes."""
+        outermost = not self._hidden
+        try:
+            with self.unseen():
+                yield
+        finally:
+            if outermost:
+                compiles = self._hidden_moves["count", "CompileTime"]
+                self._totals["count", "CompileTime"] += compiles
+                self._totals["total", "CompileTime"] += self._hidden_moves["total", "CompileTime"]
+                self._totals["counter", "UncachedCompile"] += compiles
+                self._totals["compile", "xla for dynamo"] += compiles
+
+
+def _live() -> Tally:
+    tally = Tally()
+    fallbacks = set(runtime.fallback_operators())
+    for name, value in runtime.counters().items():
+        tally["counter", name] = value
+        if name != _ITEM and (name in fallbacks or ("::" in name and not name.startswith("xla::"))):
+            tally["fallback", name] = value
+    for name, (count, total) in runtime.metrics().items():
+        tally["count", name], tally["total", name] = count, round(total)
+    return tally

@@ -1,0 +1,102 @@
+"""Which graphs XLA ran, and what the partitioner made of them.
+
+A tensor's own HLO shows no collectives. They are in the dump of the optimised program, which is written only
+when a graph is compiled. The graph log names every graph that runs, cache hits too. A graph that is new to the
+log is the one that was just compiled, and that pairs the two.
+"""
+
+import os
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+_COLLECTIVE = re.compile(
+    r"[\])}] (all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute|collective-broadcast)"
+    r"(?:-start)?\("
+)
+_FRAME = re.compile(r"^  (\S+) \((.+):(\d+)\)$", re.MULTILINE)
+_LIBRARY = re.compile(r"/(torch|torch_xla|_pytest|pluggy|pytest_accelbench(?!/suite))/|contextlib|^<")
+
+
+def collectives_in(hlo: str) -> Counter[str]:
+    kinds = (name.replace("collective-broadcast", "broadcast") for name in _COLLECTIVE.findall(hlo))
+    return Counter(kind.replace("-", "_") for kind in kinds)
+
+
+@dataclass
+class Program:
+    #: The call that first ran it, and the shapes that it was given.
+    origin: str
+    dump: Path | None = None
+    collectives: Counter[str] | None = None
+
+
+class Run(NamedTuple):
+    graph: str
+    #: The call that needed a value on the host and so cut the graph short, if no sync asked for it.
+    forced_by: str | None
+
+
+class Programs:
+    def __init__(self) -> None:
+        log = Path(os.environ["XLA_SAVE_TENSORS_FILE"])
+        self._logs = log.parent, f"{log.name}*"  # torch_xla appends the device's ordinal.
+        self._ours = log.parent.name.startswith("accelbench-xla-")
+        self._dumps = Path(re.findall(r"--xla_dump_to=(\S+)", os.environ["XLA_FLAGS"])[-1])
+        self._offsets: dict[Path, int] = {}
+        self._dumped: set[str] = set()
+        self.by_hash: dict[str, Program] = {}
+
+    def poll(self) -> tuple[list[Run], list[str]]:
+        """Return the graphs logged since the last poll, and the hashes of those that are new."""
+        ran, new = [], []
+        for entry in self._unread().split("## END_GRAPH"):
+            if match := re.search(r"^Graph Hash: (\w+)", entry, re.MULTILINE):
+                ran.append(Run(match[1], _forced_by(entry)))
+                if match[1] not in self.by_hash:
+                    new.append(match[1])
+                    self.by_hash[match[1]] = Program(_origin(entry))
+        if new:
+            dumps = self._new_dumps()
+            if len(dumps) == len(new):  # Otherwise a pairing would be a guess, and the programs stay unknown.
+                for graph, dump in zip(new, dumps, strict=True):
+                    self.by_hash[graph].dump = dump
+                    self.by_hash[graph].collectives = collectives_in(dump.read_text())
+        return ran, new
+
+    def skip_dumps(self) -> None:
+        """Pass over the dumps of graphs that were compiled without being logged."""
+        self._new_dumps()
+
+    def _unread(self) -> str:
+        text = ""
+        for log in self._logs[0].glob(self._logs[1]):
+            with log.open("rb") as file:
+                file.seek(self._offsets.get(log, 0))
+                text += file.read().decode(errors="replace")
+                self._offsets[log] = 0 if self._ours else file.tell()
+            if self._ours:
+                log.unlink()
+        return text
+
+    def _new_dumps(self) -> list[Path]:
+        names = {path.name for path in self._dumps.glob("module_*.SyncTensorsGraph*after_optimizations.txt")}
+        new, self._dumped = names - self._dumped, names
+        return [self._dumps / name for name in sorted(new, key=lambda name: int(re.findall(r"\d+", name)[0]))]
+
+
+def _caller(entry: str) -> str:
+    frames = [frame for frame in _FRAME.findall(entry) if not _LIBRARY.search(frame[1])]
+    return f"{frames[0][0]} ({Path(frames[0][1]).name}:{frames[0][2]})" if frames else "a graph"
+
+
+def _forced_by(entry: str) -> str | None:
+    innermost = _FRAME.search(entry)
+    return None if innermost and "/torch_xla/" in innermost[2] else _caller(entry)
+
+
+def _origin(entry: str) -> str:
+    shapes = re.findall(r"= (\w+\[[\d,]*\])\S* xla::device_data", entry)
+    return f"{_caller(entry)} for inputs {', '.join(shapes[:6]) or 'none'}{', ...' if len(shapes) > 6 else ''}"

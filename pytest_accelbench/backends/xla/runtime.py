@@ -1,0 +1,122 @@
+"""Calls into torch_xla, and every private name of it that the plugin uses."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+import torch
+import torch_xla
+import torch_xla.core.xla_model as xm
+import torch_xla.debug.metrics as met
+import torch_xla.runtime as xr
+from torch_xla._dynamo import dynamo_bridge
+
+from ... import patching
+
+_XLAC = torch_xla._XLAC
+metrics_report: Callable[[], str] = met.metrics_report
+fallback_operators: Callable[[], list[str]] = met.executed_fallback_ops
+device_count: Callable[[], int] = xr.global_runtime_device_count
+
+
+def start() -> None:
+    device_count()  # It starts the runtime and leaves SPMD open, which torch_xla.device() would not.
+
+
+def can_enter_spmd() -> bool:
+    return bool(xr.is_spmd() or not _XLAC._xla_get_spmd_config_is_locked())
+
+
+def device(index: int | None) -> torch.device:
+    found: torch.device = torch_xla.device(None if xr.is_spmd() else index or 0)
+    return found
+
+
+def wait() -> None:
+    torch_xla.sync()  # Its own wait=True returns once the work is dispatched, not done.
+    xm.wait_device_ops()
+
+
+def flush() -> None:
+    """Like `wait`, but with nothing to compute it uploads nothing: under SPMD that waits for `mark_sharding`."""
+    if _XLAC._xla_tensors_report(1, ""):
+        torch_xla.sync()
+    xm.wait_device_ops()
+
+
+def drop_pending_work() -> None:
+    """Forget what a failed case left uncomputed, or the next case's first sync would fail in the same way."""
+    _XLAC._clear_pending_irs(str(torch_xla.device()))
+
+
+def seed(value: int) -> None:
+    torch_xla.manual_seed(value)
+
+
+@contextmanager
+def rng_restored() -> Iterator[None]:
+    state = xm.get_rng_state()
+    try:
+        yield
+    finally:
+        xm.set_rng_state(state)
+
+
+@contextmanager
+def matmul_precision(level: str) -> Iterator[None]:
+    before = _XLAC._xla_get_mat_mul_precision()
+    _XLAC._xla_set_mat_mul_precision(level)  # The public setter logs a warning on every call.
+    try:
+        yield
+    finally:
+        _XLAC._xla_set_mat_mul_precision(before)
+
+
+def process_group_backend() -> str:
+    import torch_xla.distributed.xla_backend  # noqa: F401
+
+    return "gloo" if xr.is_spmd() else "xla"  # The xla backend refuses SPMD.
+
+
+def counters() -> dict[str, int]:
+    return {name: met.counter_value(name) or 0 for name in met.counter_names()}
+
+
+def metrics() -> dict[str, tuple[int, float]]:
+    """Return the number of samples and their sum, by name."""
+    return {name: data[:2] for name in met.metric_names() if (data := met.metric_data(name))}
+
+
+def compile_attempts() -> int:
+    return int(met.counter_value("UncachedCompile") or 0)
+
+
+def is_annotated(tensor: torch.Tensor) -> bool:
+    return bool(_XLAC._get_xla_sharding_spec(tensor))
+
+
+Around = Callable[[], AbstractContextManager[Any]]
+
+
+@contextmanager
+def intercepted(*, clearing: Around, probing: Around) -> Iterator[None]:
+    """Run inside `clearing` whatever clears counters, and inside `probing` the `openxla` bridge's dry runs."""
+
+    def wrapped(function: Callable[..., Any], around: Around) -> Callable[..., Any]:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            with around():
+                return function(*args, **kwargs)
+
+        return wrapper
+
+    targets = (
+        (_XLAC, "_clear_xla_counters", clearing),
+        (_XLAC, "_clear_xla_metrics", clearing),
+        (_XLAC, "_xla_warm_up_cache", probing),
+        (dynamo_bridge.UnsupportedNodesCollector, "run", probing),
+        (dynamo_bridge.InputCollector, "run", probing),
+    )
+    with ExitStack() as stack:
+        for owner, name, around in targets:
+            stack.enter_context(patching.attribute(owner, name, wrapped(getattr(owner, name), around)))
+        yield

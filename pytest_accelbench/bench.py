@@ -1,0 +1,186 @@
+"""The `accelbench` fixture's object."""
+
+import copy
+import hashlib
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import pytest
+import torch
+
+from .errors import AccelError, BadValue
+from .measure.experiment import Experiment, Result
+from .measure.placing import move_in_place
+from .measure.step import Mode
+from .measure.subject import Method
+from .report import bridge
+from .results import SCHEMA, Measurement, figures
+from .stage import Measured, Stage
+from .units import parse_bytes, parse_flops
+
+__tracebackhide__ = True
+
+ModuleT = TypeVar("ModuleT", bound=torch.nn.Module)
+
+
+@dataclass(frozen=True)
+class Case:
+    """The case that is running, with the values that its id shows."""
+
+    device: torch.device
+    mode: str
+    precision: str
+    compile: str
+    size: str
+
+
+class AccelBench:
+    def __init__(self, stage: Stage, benchmark: Any, node: pytest.Item) -> None:
+        assert stage.backend
+        self._stage = stage
+        self._backend = stage.backend
+        self._benchmark = stage.benchmark = benchmark
+        self._node = node
+        self._using: dict[str, Any] = {}
+        self._built: list[torch.nn.Module] = []
+
+    @property
+    def case(self) -> Case:
+        stage = self._stage
+        size = stage.options.size or ("small" if self._backend.on_host else "full")
+        return Case(self._backend.device, stage.spec.mode, stage.precision.name, stage.compiler, size)
+
+    def using(
+        self,
+        *,
+        setup: Callable[[], Any] | None = None,
+        loss: Callable[[Any], Any] | None = None,
+        optimizer: Callable[[list[torch.Tensor]], Any] | None = None,
+        reference: Callable[..., Any] | None = None,
+        rtol: float | None = None,
+        atol: float | None = None,
+        flops: float | str | None = None,
+        bytes: float | str | None = None,
+    ) -> Self:
+        """Return an `accelbench` with these set, on top of what this one has."""
+        functions = {"setup": setup, "loss": loss, "optimizer": optimizer, "reference": reference}
+        for name, function in functions.items():
+            if function is not None and not callable(function):
+                raise AccelError(f"using({name}=) takes a function, not a value of type {type(function).__name__}.")
+        for name, bound in {"rtol": rtol, "atol": atol}.items():
+            if bound is not None and not 0 <= bound < float("inf"):
+                raise AccelError(f"using({name}={bound}) would check nothing. Give a finite number from 0 up.")
+        try:
+            sizes = {"flops": flops and parse_flops(flops), "bytes": bytes and parse_bytes(bytes)}
+        except BadValue as error:
+            raise AccelError(f"using(): {error}") from None
+        given = {
+            **functions,
+            "rtol": rtol,
+            "atol": atol,
+            **{name: size or None for name, size in sizes.items()},
+        }
+        other = copy.copy(self)
+        other._using = self._using | {name: value for name, value in given.items() if value is not None}
+        return other
+
+    def build(self, factory: Callable[[], ModuleT], on_device: bool = False) -> ModuleT:
+        """Return the model placed and cast, with no second copy.
+
+        It is built on the host, so that every device gets the same weights, unless `on_device` is set.
+        """
+        with torch.device(self._backend.device if on_device else "cpu"):
+            model = factory()
+        if not isinstance(model, torch.nn.Module):
+            raise AccelError(f"build() takes a function that returns a module; it returned {type(model).__name__}.")
+        move_in_place(model, self._backend.device, self._stage.precision.cast_dtype)
+        self._built.append(model)
+        return model
+
+    def __call__(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Measurement:
+        """Place, compile and time `fn(*args, **kwargs)` in the case's mode."""
+        return self._measure({"": fn}, args, kwargs)[""]
+
+    def compare(
+        self, functions: Mapping[str, Callable[..., Any]], /, *args: Any, **kwargs: Any
+    ) -> dict[str, Measurement]:
+        """Time implementations in turn, each checked against the first. One that skips is left out."""
+        if not (isinstance(functions, Mapping) and functions and all(isinstance(k, str) and k for k in functions)):
+            raise AccelError("compare() takes a dict from names to functions, such as {'torch': f, 'fused': g}.")
+        return self._measure(functions, args, kwargs)
+
+    def _measure(
+        self, functions: Mapping[str, Callable[..., Any]], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> dict[str, Measurement]:
+        if not bridge.claim(self._benchmark):
+            raise AccelError("A test takes one measurement. Parametrize it, or use accelbench.compare().")
+        for fn in functions.values():
+            if not callable(fn):
+                raise AccelError(f"accelbench takes a function and its arguments, not a {type(fn).__name__}.")
+        experiment = self._experiment()
+        results = experiment.run(functions, (args, kwargs))
+        if experiment.timed:
+            self._stage.measured += [self._record(key, result) for key, result in results.items()]
+        failures = {k: error for k, error in experiment.errors.items() if not isinstance(error, pytest.skip.Exception)}
+        for key, error in experiment.errors.items():
+            if key not in failures:
+                self._stage.notes.append(f"{self._node.name}::{key} was skipped: {error}")
+        for key, error in (failures or ({} if results else experiment.errors)).items():
+            self._stage.keeps_rows = True
+            others = [f"{other!r} failed too: {why}" for other, why in failures.items() if other != key]
+            error.add_note("\n".join([f"In the implementation {key!r}.", *others]))
+            raise error
+        return {key: result.measurement for key, result in results.items()}
+
+    def _experiment(self) -> Experiment:
+        stage, marks, using = self._stage, self._stage.spec.marks, self._using.get
+        timer = marks.timer or stage.options.timer or self._backend.timers[0]
+        if timer not in self._backend.timers:
+            raise AccelError(f"{self._backend.id} has no {timer} timer; it has {', '.join(self._backend.timers)}.")
+        mode = Mode(stage.spec.mode, self._backend, stage.precision, marks.grad, using("loss"), using("optimizer"))
+        plan = bridge.plan_of(self._benchmark)
+        return Experiment(
+            Method(
+                mode,
+                stage.compiler,
+                timer,
+                plan,
+                stage.turns,
+                stage.deterministic,
+                using("flops"),
+                using("bytes"),
+            ),
+            setup=using("setup"),
+            reference=using("reference"),
+            rtol=using("rtol"),
+            atol=using("atol"),
+            verify=stage.options.verify,
+            timed=bridge.enabled(self._node.config),
+            profile=self._profile_stem if stage.options.profile else None,
+            owned=self._built,
+        )
+
+    def _profile_stem(self, key: str) -> Path:
+        assert self._stage.options.profile
+        digest = hashlib.sha256(f"{self._node.nodeid}::{key}".encode(errors="replace")).hexdigest()[:12]
+        readable = re.sub(r"[^A-Za-z0-9_]+", "-", f"{self._node.name}-{key}").strip("-")[:100]
+        return Path(self._stage.options.profile) / f"{readable}-{digest}"
+
+    def _record(self, key: str, result: Result) -> Measured:
+        info = {
+            "schema": SCHEMA,
+            **result.facts["settings"],
+            "device_name": self._stage.device_name,
+            "emulated": self._backend.emulated,
+            "versions": self._backend.versions(),
+            "size": self.case.size,
+            "mesh": self._stage.spec.marks.spmd and dict(self._stage.spec.marks.spmd),
+            "inputs": result.facts["inputs"],
+            "checked": result.checked,
+            **figures(result.measurement),
+            "budget": None,
+        }
+        return Measured(key, list(result.measurement.samples), result.calls, info)

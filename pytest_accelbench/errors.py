@@ -1,0 +1,13 @@
+"""The failures the plugin raises. Each message names the cause and the way out."""
+
+
+class AccelError(AssertionError):
+    """A case cannot be measured, or a check on it failed."""
+
+
+class OutOfMemory(AccelError):
+    """The case's device ran out of memory."""
+
+
+class BadValue(ValueError):
+    """A flag, ini key or marker holds a value that is refused before any test runs."""

@@ -1,0 +1,1 @@
+"""The presubmit gate: the other tree, pairing and verdicts."""

@@ -1,0 +1,149 @@
+"""What the gate knows about each test, and the verdicts that follow from it."""
+
+import dataclasses
+import fnmatch
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Any
+
+from ..units import format_time
+from ..workers.outcomes import Finished, headline
+from .pairing import Slices, paired, unpaired
+from .verdict import Replicate, Verdict, decide, difference, moved_counts
+
+
+@dataclass
+class Take:
+    """One side's run of one test."""
+
+    result: Finished
+    offer: Mapping[str, Any] = field(default_factory=dict)
+    slices: Mapping[str, Slices] = field(default_factory=dict)
+    operators: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+
+
+@dataclass
+class Entry:
+    """One row of the gate's report: a test, or one implementation in it."""
+
+    id: str
+    verdict: Verdict = Verdict("inconclusive")  # noqa: RUF009
+    settled: bool = False
+    accepted: bool = False
+    replicates: list[Replicate] = field(default_factory=list)
+    times: list[tuple[float, float]] = field(default_factory=list)
+    #: Counts that are a regression in themselves, and others that moved.
+    worse: list[str] = field(default_factory=list)
+    moved: list[str] = field(default_factory=list)
+    #: For each operator, how much longer it took at the head, in each pair.
+    operators: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+
+    def settle(self, name: str, reason: str) -> None:
+        self.verdict, self.settled = Verdict(name, reason), True
+
+    def is_accepted_by(self, globs: Sequence[str]) -> bool:
+        """Match the whole id, the part after the file, or the bare name. Brackets in a glob are literal."""
+        name = self.id.partition("::")[2]
+        forms = (
+            self.id,
+            self.id.partition("[")[0],
+            name,
+            name.partition("[")[0],
+            name.partition("[")[0].split("::")[-1],
+        )
+        return any(fnmatch.fnmatchcase(form, glob.replace("[", "[[]")) for glob in globs for form in forms)
+
+    def explanation(self) -> list[str]:
+        lines = []
+        if self.times:
+            before, after = (format_time(median(side)) for side in zip(*self.times, strict=True))
+            pairs = f"{self.verdict.pairs} process pair{'s' * (self.verdict.pairs != 1)}"
+            lines.append(f"time: {before} -> {after}, {change(self.verdict)}, over {pairs}")
+        lines.append(f"counts: {', '.join([*self.worse, *self.moved]) or 'none moved'}")
+        growth = sorted(((median(each), name) for name, each in self.operators.items()), reverse=True)
+        slower = [f"{name} +{format_time(extra)}" for extra, name in growth[:4] if extra > max(0, growth[0][0] / 10)]
+        return [*lines, f"operators: {', '.join(slower)}"] if slower else lines
+
+
+def change(verdict: Verdict) -> str:
+    if verdict.change is None:
+        return ""
+    interval = " ({:+.1%} to {:+.1%})".format(*verdict.interval) if verdict.interval else ""
+    return f"{verdict.change:+.1%}{interval}"
+
+
+class Evidence:
+    def __init__(self, nodeid: str, threshold: float) -> None:
+        self._nodeid = nodeid
+        self.threshold = threshold
+        self.entries: dict[str, Entry] = {}
+        #: The head's run that is reported: its first, or a later one that failed.
+        self.result: Finished | None = None
+        #: The sides cannot be alive together, so whole processes alternate.
+        self.apart = False
+
+    @property
+    def is_open(self) -> bool:
+        return self.result is None or any(not entry.settled for entry in self.entries.values())
+
+    def entry(self, key: str) -> Entry:
+        return self.entries.setdefault(key, Entry(f"{self._nodeid}::{key}" if key else self._nodeid))
+
+    def wants(self, key: str) -> bool:
+        return key not in self.entries or not self.entries[key].settled
+
+    def add(self, base: Take | None, head: Take, absence: str | None, cases: int) -> None:
+        """Take in one pair's runs. With no `base`, `absence` is what went wrong there, or `None` if it is new."""
+        if self.result is None or head.result.failure:
+            self.result = head.result
+        open_keys = [key for key, entry in self.entries.items() if not entry.settled]
+        keys = list(dict.fromkeys([*head.offer, *(base.offer if base else ()), *open_keys]))
+        for key in filter(self.wants, keys or [""] * bool(head.result.failure)):
+            if unfit := self._unfit(key, base, head, absence):
+                self.entry(key).settle(*unfit)
+            else:
+                assert base
+                self._weigh(self.entry(key), key, base, head, cases)
+
+    @staticmethod
+    def _unfit(key: str, base: Take | None, head: Take, absence: str | None) -> tuple[str, str] | None:
+        if head.result.failure:
+            return "incomparable", f"the test fails: {headline(head.result.failure)}"
+        if key not in head.offer:
+            return "removed", "it is skipped or no longer measured"
+        if base and base.result.failure:
+            absence = headline(base.result.failure)
+        if absence:
+            return "incomparable", f"the base side fails: {absence}"
+        if not base or key not in base.offer:
+            return "new", "the base does not measure it" if base else "the base has no such test"
+        if differs := difference(base.offer[key], head.offer[key]):
+            return "incomparable", differs
+        if key not in base.slices or key not in head.slices:
+            return "incomparable", "a side left the benchmark before it was timed"
+        return None
+
+    def _weigh(self, entry: Entry, key: str, base: Take, head: Take, cases: int) -> None:
+        entry.replicates.append((unpaired if self.apart else paired)(base.slices[key], head.slices[key]))
+        before, after = (median(each for group in side.slices[key] for each in group) for side in (base, head))
+        entry.times.append((before, after))
+        entry.worse, entry.moved = moved_counts(base.offer[key], head.offer[key], self.threshold)
+        if key in base.operators and key in head.operators:
+            was, now = base.operators[key], head.operators[key]
+            for name in now:
+                entry.operators[name].append(now[name] - was.get(name, 0.0))
+        verdict = decide(entry.replicates, self.threshold, cases)
+        limit = f"{100 * self.threshold:.3g}%"
+        reasons = {
+            "regressed": f"sure to be slower, by {limit} or more",
+            "improved": f"sure to be faster, by {limit} or more",
+            "unchanged": f"sure to be less than {limit} slower",
+            "inconclusive": f"--accel-gate-time ran out after {verdict.pairs} process pair{'s' * (verdict.pairs > 1)}",
+        }
+        if entry.worse:
+            entry.verdict = dataclasses.replace(verdict, name="regressed", reason=", ".join(entry.worse))
+        else:
+            entry.verdict = dataclasses.replace(verdict, reason=reasons[verdict.name])
+        entry.settled = entry.verdict.name != "inconclusive"

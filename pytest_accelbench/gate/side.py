@@ -1,0 +1,127 @@
+"""One side of the gate: a child that stops inside each benchmark and times the slices that it is asked for."""
+
+import os
+from collections.abc import Callable, Generator, Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import pytest
+
+from ..measure.sampling import Plan, Subject, Timing, Turns, calibrate, sample, timing, undisturbed
+from ..pytest_private import uses_our
+from ..report import bridge
+from ..results import Row
+from ..workers.child import Child
+from . import imports
+from .plain import PlainSubject
+
+__tracebackhide__ = True
+
+
+def is_benchmark(item: pytest.Item) -> bool:
+    return "benchmark" in getattr(item, "fixturenames", ()) and item.get_closest_marker("skip") is None
+
+
+class Side(Child):
+    def __init__(self, channel: Any, job: dict[str, Any]) -> None:
+        super().__init__(channel, job)
+        self._own, self._other = Path(job["own"]), Path(job["other"])
+        self._prefixes: list[str] = []
+        self._rows: list[Callable[[], Row]] = []
+
+    def pytest_collection(self, session: pytest.Session) -> None:
+        """Let the base lack files and tests that the command line names."""
+        config = session.config
+        if not self.job["is_base"] or config.option.pyargs:
+            return
+        files = {}
+        for arg in config.args:
+            file, separator, test = arg.partition("::")
+            if os.path.exists(file):
+                files[file] = None
+                self._prefixes.append(os.path.abspath(file) + separator + test)
+        config.args[:] = files
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self, items: list[pytest.Item]) -> None:
+        if any("::" in prefix for prefix in self._prefixes):
+            wanted = tuple(prefix + end for prefix in self._prefixes for end in ("/", "::", "[", "\n"))
+            items[:] = [item for item in items if f"{item.path}::{item.nodeid.partition('::')[2]}\n".startswith(wanted)]
+
+    def inventory(self, session: pytest.Session) -> dict[str, Any]:
+        benchmarks = [item.nodeid for item in session.items if is_benchmark(item)]
+        return {**super().inventory(session), "benchmarks": benchmarks, **self._strays(session.config)}
+
+    def aftermath(self, config: pytest.Config) -> dict[str, Any]:
+        rows, self._rows = [row() for row in self._rows], []
+        return {**super().aftermath(config), "rows": rows, **self._strays(config)}
+
+    def _strays(self, config: pytest.Config) -> dict[str, Any]:
+        if self._own == self._other:
+            return {"foreign": {}, "installed": {}}
+        foreign, installed = imports.strays(self._own, self._other, config.rootpath)
+        return {"foreign": foreign, "installed": installed}
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(
+        self, fixturedef: pytest.FixtureDef[Any], request: pytest.FixtureRequest
+    ) -> Generator[None, Any, Any]:
+        value = yield
+        if fixturedef.argname == "benchmark" and not uses_our(request.node, "accelbench"):
+            self._divert(value)
+        return value
+
+    def _divert(self, benchmark: Any) -> None:
+        plan = bridge.plan_of(benchmark)
+
+        def pedantic(
+            target: Callable[..., Any],
+            args: Any = (),
+            kwargs: Any = None,
+            setup: Any = None,
+            teardown: Any = None,
+            **_: Any,
+        ) -> Any:
+            subject = PlainSubject(plan.clock, target, args, kwargs or {}, setup, teardown)
+            with subject.stack:
+                result = subject.call()
+                (taken,) = self.directed([subject], plan, Turns(self.alone))
+            self._rows.append(lambda: bridge.row(benchmark, "", taken.samples, taken.calls))
+            return result
+
+        bridge.divert(benchmark, lambda target, /, *args, **kwargs: pedantic(target, args, kwargs), pedantic)
+
+    def directed(self, subjects: Sequence[Subject], plan: Plan, turns: Turns) -> list[Timing]:
+        by_key = {subject.key: subject for subject in subjects}
+        taken: dict[str, Timing] = {}
+        self.channel.send(("offer", {key: subject.facts() for key, subject in by_key.items()}))
+        with undisturbed(plan):
+            while (message := self.channel.receive())[0] != "finish":
+                command, key, *details = message
+                subject = by_key[key]
+                answer: object = None
+                if command == "calibrate":
+                    answer = calibrate(subject, plan, turns)
+                elif command == "reallocate":
+                    subject.reallocate()
+                    turns.time(subject, 1)  # It touches the new pages.
+                elif command == "operators":
+                    answer = subject.operators()
+                else:
+                    calls, count = details
+                    samples = timing([turns.time(subject, calls) for _ in range(count)], calls, plan).samples
+                    taken.setdefault(key, Timing([], calls)).samples.extend(samples)
+                    answer = median(samples)
+                self.channel.send(("answer", answer))
+        # What was not compared still gets a row, and its test a measurement.
+        rest = [subject for key, subject in by_key.items() if key not in taken]
+        brief = plan if message[1] else Plan(max_time=0.0, min_rounds=1, clock=plan.clock)
+        taken |= {each.key: got for each, got in zip(rest, sample(rest, brief, turns) if rest else (), strict=True)}
+        return [timing(taken[key].samples, taken[key].calls, plan) for key in by_key]
+
+
+def main(channel: Any, job: dict[str, Any]) -> None:
+    if job["is_base"] and job["own"] != job["other"]:
+        imports.Redirect(head=Path(job["other"]), base=Path(job["own"])).install()
+    Side(channel, job).run()

@@ -1,0 +1,117 @@
+"""What a test's markers ask for."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pytest
+
+from .budgets import FIGURES
+from .errors import BadValue
+from .options import (
+    MODES,
+    parse_compilers,
+    parse_devices,
+    parse_modes,
+    parse_precisions,
+    parse_switch,
+    parse_timer,
+)
+from .units import parse_fraction
+
+
+@dataclass(frozen=True)
+class Marks:
+    """An empty or `None` field is one that the test leaves to the flags."""
+
+    device: tuple[str, ...] = ()
+    mode: tuple[str, ...] = ()
+    #: By mode.
+    precision: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    compile: tuple[str, ...] = ()
+    grad: bool = False
+    donated_buffer: bool | None = None
+    deterministic: bool | None = None
+    timer: str | None = None
+    threshold: float | None = None
+    #: The mesh's axes, if the test runs sharded.
+    spmd: Mapping[str, int] | None = None
+    budget: Mapping[str, float] = field(default_factory=dict)
+
+
+def _precision_by_mode(value: object) -> dict[str, tuple[str, ...]]:
+    if isinstance(value, Mapping):
+        return {mode: parse_precisions(each) for modes, each in value.items() for mode in parse_modes(modes)}
+    return dict.fromkeys(MODES, parse_precisions(value))
+
+
+_ACCEL: Mapping[str, Callable[[object], Any]] = {
+    "device": parse_devices,
+    "mode": parse_modes,
+    "precision": _precision_by_mode,
+    "compile": parse_compilers,
+    "grad": parse_switch,
+    "donated_buffer": parse_switch,
+    "deterministic": parse_switch,
+    "timer": parse_timer,
+    "threshold": parse_fraction,
+}
+_BUDGET = {name: parse for name, (parse, _) in FIGURES.items()}
+
+
+def read(node: pytest.Item) -> Marks:
+    """Merge the markers of a test, its class and its module. The closest wins, keyword by keyword."""
+    settings: dict[str, Any] = {}
+    budget: dict[str, float] = {}
+    for owner in node.listchain():
+        settings |= _of_one_node(owner.own_markers, budget)
+    return Marks(**settings, budget=budget)
+
+
+def _of_one_node(marks: Iterable[pytest.Mark], budget: dict[str, float]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    modes: set[str] = set()
+    for mark in marks:
+        if mark.name == "accel":
+            settings |= _keywords(mark, _ACCEL)
+        elif mark.name == "accel_budget":
+            if not mark.kwargs:
+                raise BadValue(f"accel_budget has no limit; give any of {', '.join(_BUDGET)} by keyword")
+            budget |= _keywords(mark, _BUDGET)
+        elif mark.name == "spmd":
+            settings["spmd"] = _axes(mark)
+        elif mark.name in MODES:
+            if mark.args or mark.kwargs:
+                raise BadValue(f"{mark.name} takes no arguments; put settings in accel(...)")
+            modes.add(mark.name)
+    if modes:
+        settings["mode"] = tuple(mode for mode in MODES if mode in {*modes, *settings.get("mode", ())})
+    return settings
+
+
+def _keywords(mark: pytest.Mark, parsers: Mapping[str, Callable[[object], Any]]) -> dict[str, Any]:
+    for unknown in (*map(repr, mark.args), *(f"{name}=" for name in mark.kwargs if name not in parsers)):
+        raise BadValue(f"{mark.name} does not take {unknown}; its keywords are {', '.join(parsers)}")
+    values = {}
+    for name, value in mark.kwargs.items():
+        try:
+            if value is not None:
+                values[name] = parsers[name](value)
+        except BadValue as error:
+            raise BadValue(f"{mark.name}({name}=...): {error}") from None
+    return values
+
+
+def _axes(mark: pytest.Mark) -> dict[str, int]:
+    sizes = list(mark.kwargs.values())
+    if mark.args or sizes.count(-1) > 1 or not all(type(size) is int and (size > 0 or size == -1) for size in sizes):
+        raise BadValue("spmd takes axis names with sizes above zero, one of which may be -1: spmd(data=2, model=-1)")
+    return dict(mark.kwargs) or {"data": -1}
+
+
+def threshold_of(item: pytest.Item) -> float | None:
+    """Return a test's own gate threshold. A plain `benchmark` test may have one too."""
+    try:
+        return read(item).threshold
+    except BadValue as error:
+        raise pytest.UsageError(f"{item.nodeid}: {error}") from None

@@ -1,0 +1,165 @@
+"""How many calls make a sample, and when there are enough samples. It needs no torch."""
+
+import gc
+import math
+import random
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from statistics import median
+from typing import Any, Protocol
+
+from ..errors import AccelError
+from ..stats import drifts, median_interval
+
+__tracebackhide__ = True
+
+# A sample this long makes the clock's cost, and a device's launch and wait, a small part of it.
+_SAMPLE_TIME = 500e-6
+# Stopping sooner than this share of max_time would report a passing mood of the machine.
+_LEAST_SHARE = 0.25
+_LEAST_SAMPLES = 10
+
+
+@dataclass(frozen=True)
+class Plan:
+    """pytest-benchmark's settings, as they apply to our sampler."""
+
+    max_time: float = 1.0
+    min_rounds: int = 5
+    min_time: float = 5e-6
+    #: Stop once the median's interval is within this fraction of it, on either side.
+    precision: float = 0.02
+    confidence: float = 0.95
+    warmup_calls: int = 0
+    disable_gc: bool = False
+    clock: Callable[[], float] = time.perf_counter
+
+
+class Subject(Protocol):
+    """Something that is warm and ready to be timed."""
+
+    #: Its name within a comparison, or "" if it is alone.
+    key: str
+
+    def time(self, calls: int) -> float:
+        """Make that many calls and return the seconds that one took."""
+
+    def reallocate(self) -> None:
+        """Move the inputs to fresh memory."""
+
+    def operators(self) -> dict[str, float]:
+        """Return the seconds that one call spends in each operator."""
+
+    def facts(self) -> dict[str, Any]:
+        """Return its `inputs`, `settings`, `counts` and `peak_memory`, as plain data."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    samples: list[float]
+    calls: int
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Turns:
+    """How a measurement gets along with other processes. The defaults suit one that is alone."""
+
+    #: Held around a timed span, so that nothing else computes on the device.
+    alone: Callable[[], AbstractContextManager[object]] = nullcontext
+    #: Waits for every rank and returns the largest of their values. `None` outside a group of ranks.
+    slowest: Callable[[float], float] | None = None
+    #: Takes the samples in place of `sample`, as the gate does.
+    directed: Callable[[Sequence[Subject], Plan, "Turns"], list[Timing]] | None = None
+
+    def agree(self, value: float) -> float:
+        return self.slowest(value) if self.slowest else value
+
+    def time(self, subject: Subject, calls: int) -> float:
+        """Take one sample. Ranks start it together, and the slowest rank is the sample."""
+        self.agree(0.0)
+        seconds = subject.time(calls)
+        if not 0 <= seconds < math.inf:
+            raise AccelError(f"The timer read {seconds}, which is not a time. Check the benchmark's timer=.")
+        return self.agree(seconds)
+
+
+@contextmanager
+def undisturbed(plan: Plan) -> Iterator[None]:
+    """Keep coverage's tracer, and the garbage collector if the plan says so, out of timed work."""
+    tracer, profiler, collecting = sys.gettrace(), sys.getprofile(), gc.isenabled()
+    sys.settrace(None)
+    sys.setprofile(None)
+    if plan.disable_gc:
+        gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
+        sys.setprofile(profiler)
+        sys.settrace(tracer)
+
+
+def calibrate(
+    subject: Subject, plan: Plan, turns: Turns, now: Callable[[], float] = time.perf_counter
+) -> tuple[int, float]:
+    """Return how many calls make a sample, and about how long one call takes."""
+    target = max(plan.min_time, _SAMPLE_TIME)
+    calls = 1
+    while True:
+        started = now()
+        each = turns.time(subject, calls)
+        if each * calls < 100 * target:  # One hiccup must not leave a short call unbatched.
+            each = min(each, turns.time(subject, calls))
+        spent = turns.agree(now() - started)
+        if each * calls >= target or (each and spent > 100 * target and calls > 1):
+            return calls, each
+        if not each and spent > 400 * target:
+            raise AccelError(f"The timer read zero for {calls} calls. Check the benchmark's timer=.")
+        calls = min(10 * calls, math.ceil(1.2 * target / each)) if each else 10 * calls
+
+
+def sample(
+    subjects: Sequence[Subject], plan: Plan, turns: Turns, now: Callable[[], float] = time.perf_counter
+) -> list[Timing]:
+    """Sample the subjects in turn until each median is known well enough, or the time is spent."""
+    order = random.Random(0)  # The same on every rank.
+    with turns.alone(), undisturbed(plan):
+        sized = [calibrate(subject, plan, turns, now) for subject in subjects]
+        for subject, (_, each) in zip(subjects, sized, strict=True):
+            if warmup := min(plan.warmup_calls, int(plan.max_time / each)):
+                turns.time(subject, warmup)
+        series: list[list[float]] = [[] for _ in subjects]
+        indices = list(range(len(subjects)))
+        budget, started, next_look = plan.max_time * len(subjects), now(), _LEAST_SAMPLES
+        while True:
+            order.shuffle(indices)
+            for index in indices:
+                series[index].append(turns.time(subjects[index], sized[index][0]))
+            rounds, spent = len(series[0]), turns.agree(now() - started)
+            if rounds < plan.min_rounds:
+                continue
+            if spent >= budget:
+                break
+            if spent >= budget * _LEAST_SHARE and rounds >= next_look:
+                if not any(_flags(samples, plan) for samples in series):
+                    break
+                next_look = rounds + max(1, rounds // 4)
+    return [timing(samples, calls, plan) for samples, (calls, _) in zip(series, sized, strict=True)]
+
+
+def timing(samples: list[float], calls: int, plan: Plan) -> Timing:
+    if not min(samples) > 0:
+        raise AccelError("The timer read zero during a sample. Check the benchmark's timer=, or raise min_time.")
+    return Timing(samples, calls, _flags(samples, plan))
+
+
+def _flags(samples: list[float], plan: Plan) -> tuple[str, ...]:
+    low, high = median_interval(samples, plan.confidence)
+    centre = median(samples)
+    unsettled = len(samples) < 3 or max(centre - low, high - centre) > plan.precision * centre
+    return ("drifting",) * drifts(samples) + ("unsettled",) * unsettled

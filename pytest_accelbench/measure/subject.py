@@ -1,0 +1,201 @@
+"""One implementation on its way from a placed function to a measurement."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+from ..backends.base import Timer, Work
+from ..containers import signature
+from ..errors import AccelError
+from ..metrics.recorder import Recorder, listing
+from ..results import Measurement
+from ..stats import median_interval
+from .census import Census
+from .inputs import Arguments, Inputs
+from .placing import tensors_in
+from .profiles import operator_times, write_profile
+from .reallocation import held_by, reallocator
+from .sampling import Plan, Timing, Turns
+from .step import Mode, Outcome, Step
+from .warmup import WarmUp
+
+__tracebackhide__ = True
+
+
+@dataclass(frozen=True)
+class Method:
+    """How a case is measured."""
+
+    mode: Mode
+    compiler: str
+    timer: str
+    plan: Plan
+    turns: Turns
+    deterministic: bool = False
+    flops: int | None = None
+    bytes: int | None = None
+
+
+class Subject:
+    def __init__(
+        self,
+        key: str,
+        fn: Callable[..., Any],
+        placed: Arguments,
+        fresh: Callable[[], Arguments] | None,
+        method: Method,
+    ) -> None:
+        self.key = key
+        self.error: BaseException | None = None
+        self._fn = fn
+        self._method = method
+        self._backend = backend = method.mode.backend
+        self._signature = signature(placed)
+        self._recorder = Recorder(backend)
+        self._stack = ExitStack()
+        self._figures = Measurement()
+        compiled = fn
+        if method.compiler != "eager":
+            compiled = torch.compile(_apart(fn, key) if key else fn, backend=method.compiler)
+        inputs = Inputs(placed, fresh, backend, differentiate=method.mode.backward or method.mode.grad)
+        self._step = Step(fn, compiled, inputs, method.mode)
+        self._stack.enter_context(self._step.gradients_restored())
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def first(self) -> Outcome:
+        self._backend.wait((self._step.inputs.leaves, self._step.parameters))  # Placing is not part of the call.
+        self._warm_up = WarmUp(self._recorder, self._method.compiler, self._method.turns)
+        outcomes: list[Outcome] = []
+        self._warm_up.call(lambda: outcomes.append(self._step.first()))
+        self._warm_up.check_compiled()
+        self._figures = Measurement(output=outcomes[0].output, grads=outcomes[0].grads)
+        return outcomes[0]
+
+    def warm(self) -> None:
+        """Get ready to be timed, and take every figure but the time."""
+        backend, work = self._backend, self._work()
+        warm = self._warm_up.finish(work)
+        with backend.meter.unseen():
+            census = Census(self._work(eager=True), backend)
+            self._step.forget()
+            backend.wait()
+        census.check_device(self._figures.output)
+        if backend.lazy and warm.counts.graphs == 0:
+            raise AccelError(
+                f"The call executed nothing on {backend.id}, so its time would be that of tracing. "
+                "Return what it computes: a result that is dropped is never computed."
+            )
+        self._figures = dataclasses.replace(
+            self._figures,
+            compile_time=warm.compile_time,
+            counts=dataclasses.replace(warm.counts, ops=census.ops),
+            peak_memory=backend.peak_memory(work),
+            flops=census.flops if self._method.flops is None else self._method.flops,
+            bytes=self._method.bytes,
+        )
+        self._before_timing = self._recorder.read()
+
+    def _work(self, *, eager: bool = False) -> Work:
+        work, slowest = self._step.work(eager=eager), self._method.turns.slowest
+        if slowest is None:
+            return work
+        backend, prepare = self._backend, work.prepare
+
+        def run() -> object:
+            results = work.run()
+            for tensor in tensors_in(results).values():
+                backend.sharding.settle(tensor)
+            return results
+
+        def prepare_together() -> None:
+            backend.wait(prepare and prepare())
+            slowest(0.0)
+
+        return dataclasses.replace(work, run=run, prepare=prepare and prepare_together)
+
+    @cached_property
+    def _timer(self) -> Timer:
+        return self._backend.timer(self._method.timer, self._work(), self._method.plan.clock)
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            self.error = error
+            raise
+
+    def time(self, calls: int) -> float:
+        with self._blamed():
+            mark = self._recorder.compile_mark()
+            seconds = self._timer(calls)
+            if self._recorder.compile_mark() != mark:
+                causes = listing(self._recorder.read() - self._before_timing, "note")
+                raise AccelError(
+                    f"The call compiled during the timed samples, so they are not its steady time:{causes}"
+                    "\nKeep shapes and Python values the same from call to call."
+                )
+            return seconds
+
+    @cached_property
+    def _move(self) -> Callable[[], None]:
+        inputs = self._step.inputs
+        held = [*inputs.leaves, *held_by(self._fn, (inputs.args, inputs.kwargs))]
+        return self._stack.enter_context(reallocator([] if self._backend.lazy else held))
+
+    def reallocate(self) -> None:
+        self._move()
+        vars(self).pop("_timer", None)  # A CUDA graph holds the old addresses.
+
+    def operators(self) -> dict[str, float]:
+        return operator_times(self._work(), self._backend)
+
+    def facts(self) -> dict[str, Any]:
+        method, mode = self._method, self._method.mode
+        settings = {
+            "device": self._backend.id,
+            "mode": mode.name,
+            "precision": mode.precision.name,
+            "compile": method.compiler,
+            "timer": method.timer,
+            "grad": mode.grad,
+            "deterministic": method.deterministic,
+            "loss": mode.backward and mode.loss is not None,
+            "optimizer": mode.name == "fwd_bwd" and mode.optimizer is not None,
+        }
+        figures = {"counts": dict(self._figures.counts), "peak_memory": self._figures.peak_memory}
+        return {"inputs": self._signature, "settings": settings, **figures}
+
+    def profile(self, stem: Path) -> None:
+        write_profile(self._work(), self._backend, stem)
+
+    def measurement(self, timing: Timing | None) -> Measurement:
+        if timing is None:
+            return self._figures
+        return dataclasses.replace(
+            self._figures,
+            median=median(timing.samples),
+            interval=median_interval(timing.samples, self._method.plan.confidence),
+            samples=tuple(timing.samples),
+            flags=timing.flags,
+        )
+
+
+def _apart(fn: Callable[..., Any], key: str) -> Callable[..., Any]:
+    """Give `fn` a cache of its own. Dynamo's is per code object, which compared implementations may share."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return fn(*args, **kwargs)
+
+    call.__code__ = call.__code__.replace(co_name=re.sub(r"\W", "_", f"call_{key}"))
+    return call

@@ -1,0 +1,74 @@
+"""Is a tensor close enough? The allowance follows the reference's own error against float64."""
+
+from dataclasses import dataclass
+
+import torch
+
+# Another right implementation rounds in other places, but not many times worse.
+_OWN_ERRORS = 4
+# Where the reference's own error is not known, this many rounding steps stand in for it.
+_BLIND_FLOORS = 4
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    #: The rounding step of the case's arithmetic, where it is coarser than the result's dtype shows.
+    epsilon: float = 0.0
+    rtol: float | None = None
+    atol: float | None = None
+
+    def breach(self, actual: torch.Tensor, reference: torch.Tensor, judge: torch.Tensor | None) -> str | None:
+        """Describe the worst disagreement beyond the allowance, if there is one. All three are on the host."""
+        if actual.shape != reference.shape:
+            return f"has shape {list(actual.shape)}, expected {list(reference.shape)}"
+        if not actual.numel():
+            return None
+        if not (reference.is_floating_point() or reference.is_complex()):
+            wrong = actual != reference
+            return _worst(wrong.double(), actual, reference, "none") if wrong.any() else None
+
+        floor = self._floor(reference.dtype) * (_BLIND_FLOORS if judge is None else 1)
+        actual, reference = _wide(actual), _wide(reference)
+        truth = reference if judge is None else _wide(judge)
+        if actual.isnan().any():
+            return _worst(actual.isnan().double(), actual, truth, "no NaN")
+        same_infinity = actual.isinf() & ((actual == truth) | (actual == reference))
+        error = torch.where(same_infinity, 0.0, (actual - truth).abs()).nan_to_num(torch.inf, torch.inf)
+        own, size = _finite((reference - truth).abs()), _finite(truth.abs())
+
+        atol = _OWN_ERRORS * own.max() + floor * _rms(size) if self.atol is None else self.atol
+        allowed = atol + (floor if self.rtol is None else self.rtol) * size
+        if (error > allowed).any():
+            excess = error - allowed
+            return _worst(excess, actual, truth, f"{allowed.flatten()[excess.argmax()]:.3g}")
+        if self.rtol is None and self.atol is None:
+            # A few large elements set the allowance above, under which the small ones could all be wrong.
+            typical = _OWN_ERRORS * _rms(own) + 2 * floor * _rms(size)
+            if _rms(error) > typical:
+                return _worst(error, actual, truth, f"a root mean square of {typical:.3g}, got {_rms(error):.3g}")
+        return None
+
+    def _floor(self, dtype: torch.dtype) -> float:
+        # Half types accumulate in float32 and round once. Wider ones round at every step of a sum.
+        own = torch.finfo(dtype).eps
+        return max(self.epsilon, own if own > 1e-4 else 32 * own)
+
+
+def _wide(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.to(torch.complex128 if tensor.is_complex() else torch.float64)
+
+
+def _finite(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.nan_to_num(0.0, 0.0, 0.0)
+
+
+def _rms(tensor: torch.Tensor) -> float:
+    return float(tensor.square().mean().sqrt())
+
+
+def _worst(badness: torch.Tensor, actual: torch.Tensor, expected: torch.Tensor, allowed: str) -> str:
+    index = tuple(int(each) for each in torch.unravel_index(badness.argmax(), badness.shape)) if badness.ndim else ()
+    return (
+        f"is {actual[index].item():.6g} at {list(index)}, expected {expected[index].item():.6g} "
+        f"(allowed: {allowed}; {int((badness > 0).sum())} of {badness.numel()} elements differ)"
+    )

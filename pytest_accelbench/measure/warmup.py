@@ -1,0 +1,96 @@
+"""Call until compiling has stopped, and count what a steady call does."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..backends.base import Work
+from ..backends.tally import Tally, of_kind
+from ..errors import AccelError
+from ..metrics.recorder import Recorder, listing
+from ..results import Counts
+from .sampling import Turns
+
+__tracebackhide__ = True
+
+_MOST_CALLS = 12  # More than Dynamo's recompile limit, so that reaching the limit is seen as such.
+
+
+@dataclass(frozen=True)
+class Warm:
+    compile_time: float | None
+    counts: Counts
+
+
+class WarmUp:
+    def __init__(self, recorder: Recorder, compiler: str, turns: Turns) -> None:
+        self._recorder = recorder
+        self._backend = recorder.backend
+        self._compiler = compiler
+        self._turns = turns
+        self._start = recorder.read()
+        self._compiling: list[float] = []
+
+    def call(self, function: Callable[[], object]) -> float | None:
+        """Make a call. Return its seconds if it was steady, or `None` if any rank compiled."""
+        mark, started = self._recorder.compile_mark(), time.perf_counter()
+        function()
+        seconds = time.perf_counter() - started
+        if self._turns.agree(float(self._recorder.compile_mark() != mark)):
+            self._compiling.append(seconds)
+            return None
+        return seconds
+
+    def check_compiled(self) -> None:
+        seen = self._recorder.read() - self._start
+        if of_kind(seen, "gave_up"):
+            raise AccelError(
+                f"Dynamo gave up and ran eager, so this is not the compiled call:{listing(seen, 'gave_up')}"
+                f"{listing(seen, 'note', 2)}\nKeep shapes and Python values the same from call to call."
+            )
+        if self._compiler != "eager" and not seen["compile", "dynamo"]:
+            raise AccelError(
+                f"Dynamo compiled no graph for {self._compiler}, so the call ran eager{listing(seen, 'graph_break')}"
+                "\nCheck that it has tensor operations that Dynamo can trace, and that TORCHDYNAMO_DISABLE is unset."
+            )
+
+    def finish(self, work: Work) -> Warm:
+        step = Tally()
+
+        def counted() -> None:
+            nonlocal step
+            self._backend.wait(work.prepare and work.prepare())
+            before = self._recorder.read()
+            self._backend.wait(work.run())
+            step = self._recorder.read() - before
+
+        with work.context(), self._backend.meter.watching():
+            while (steady := self.call(counted)) is None:
+                if len(self._compiling) >= _MOST_CALLS:
+                    self.check_compiled()
+                    raise AccelError(
+                        f"The call is still compiling after {_MOST_CALLS} calls:{listing(step, 'note')}"
+                        "\nKeep shapes and Python values the same from call to call."
+                    )
+        self.check_compiled()
+        seen = self._recorder.read() - self._start
+        return Warm(self._compile_time(seen, step, steady), self._counts(seen, step))
+
+    def _compile_time(self, seen: Tally, step: Tally, steady: float) -> float | None:
+        if self._backend.lazy:
+            cached = set(of_kind(step, "program")) - set(of_kind(seen, "compiled"))
+            if cached or not seen["compile", "xla"]:
+                return None  # An earlier test compiled it, or the device does not say.
+        return max(0.0, sum(self._compiling) - steady * len(self._compiling))
+
+    def _counts(self, seen: Tally, step: Tally) -> Counts:
+        total = self._recorder.total
+        # Dynamo's graphs and breaks show as it compiles. A lazy device's show on every call.
+        return Counts(
+            graphs=total(step, "run", "all") if self._backend.lazy else seen["compile", "dynamo"],
+            graph_breaks=of_kind(seen, "graph_break").total() + of_kind(step, "cut").total(),
+            fallbacks=total(step, "fallback"),
+            bytes_to_device=total(step, "to_device", "bytes"),
+            bytes_to_host=total(step, "to_host", "bytes"),
+            collectives=total(step, "collective"),
+        )

@@ -1,0 +1,1 @@
+"""Counters, compiles, sharding and collectives."""

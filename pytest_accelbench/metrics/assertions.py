@@ -1,0 +1,198 @@
+"""`accel_metrics`: assertions on what a device counted."""
+
+import difflib
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Literal
+
+from ..backends.base import Backend
+from ..backends.tally import COLLECTIVES, Kind, Tally, of_kind
+from ..errors import AccelError
+from ..units import format_bytes, parse_bytes
+from .recorder import Recorder, compiles, listing
+
+__tracebackhide__ = True
+
+
+class Span:
+    """What was counted between two moments, or since one. Reading it first finishes the work issued so far."""
+
+    def __init__(self, recorder: Recorder, custom_names: Collection[str]) -> None:
+        self._recorder = recorder
+        self._backend = recorder.backend
+        self._custom_names = custom_names
+        self._start = self._now()
+        self._end: Tally | None = None
+
+    def _now(self) -> Tally:
+        self._backend.flush()
+        return self._recorder.read()
+
+    def _moved(self) -> Tally:
+        return (self._now() if self._end is None else self._end) - self._start
+
+    def __getitem__(self, name: str) -> int:
+        """Return an XLA counter, or the total of an XLA metric."""
+        moved = self._named(name)
+        return moved["counter", name] or moved["total", name]
+
+    def assert_counter(
+        self, name: str, *, equals: int | None = None, at_least: int | None = None, at_most: int | None = None
+    ) -> None:
+        moved = self._named(name)
+        if moved["count", name]:
+            raise AccelError(f"{name} is a metric, not a counter. Use assert_metric({name!r}, of='count').")
+        _check(name, moved["counter", name], equals, at_least, at_most, lambda: _movers(moved, "counter"))
+
+    def assert_metric(
+        self,
+        name: str,
+        of: Literal["total", "count"] = "total",
+        *,
+        equals: float | None = None,
+        at_least: float | None = None,
+        at_most: float | None = None,
+    ) -> None:
+        """Bound the sum of an XLA metric's samples (bytes, or nanoseconds), or their number."""
+        if of not in ("total", "count"):
+            raise AccelError(f"of={of!r} is not a figure of a metric; choose from 'total' and 'count'.")
+        moved = self._named(name)
+        if moved["counter", name]:
+            raise AccelError(f"{name} is a counter, not a metric. Use assert_counter({name!r}).")
+        _check(f"the {of} of {name}", moved[of, name], equals, at_least, at_most, lambda: _movers(moved, of))
+
+    def assert_compiles(
+        self, *, equals: int | None = None, at_least: int | None = None, at_most: int | None = None
+    ) -> None:
+        """Bound the graphs that Dynamo and XLA compiled."""
+        moved = self._moved()
+        if self._backend.lazy:
+            self._require("compile", "compiles")
+        if of_kind(moved, "gave_up"):
+            raise AccelError(f"Dynamo gave up and ran eager:{listing(moved, 'gave_up')}{listing(moved, 'note')}")
+        _check("compiles", compiles(moved), equals, at_least, at_most, lambda: listing(moved, "note"))
+
+    def assert_graph_breaks(
+        self, *, equals: int | None = None, at_least: int | None = None, at_most: int | None = None
+    ) -> None:
+        """Bound Dynamo's graph breaks, and the XLA graphs cut short to read a value on the host."""
+        moved = self._moved()
+        if self._backend.lazy:
+            self._require("cut", "graph breaks")
+        breaks = of_kind(moved, "graph_break").total() + of_kind(moved, "cut").total()
+        reasons = listing(moved, "graph_break") + listing(moved, "cut")
+        _check("graph breaks", breaks, equals, at_least, at_most, lambda: reasons)
+
+    def assert_no_fallbacks(self, allow: Collection[str] = ()) -> None:
+        """Fail if an operator ran on the host. `allow` takes `aten::nonzero`, `mylib::op` or `nonzero`."""
+        self._require("fallback", "host fallbacks")
+        allowed = {name if "::" in name else f"aten::{name}" for name in ([allow] if isinstance(allow, str) else allow)}
+        unwanted = Tally({key: n for key, n in self._moved().items() if key[1] not in allowed})
+        if count := of_kind(unwanted, "fallback").total():
+            raise AccelError(f"host fallbacks: expected none, got {count}{listing(unwanted, 'fallback')}")
+
+    def assert_transfers(
+        self,
+        to_device: int | str | None = None,
+        to_host: int | str | None = None,
+        *,
+        to_device_count: int | None = None,
+        to_host_count: int | None = None,
+    ) -> None:
+        """Set upper limits on the bytes moved each way, and on the number of transfers."""
+        limits: dict[Kind, tuple[int | str | None, int | None]] = {
+            "to_device": (to_device, to_device_count),
+            "to_host": (to_host, to_host_count),
+        }
+        if all(limit == (None, None) for limit in limits.values()):
+            raise AccelError("assert_transfers() has no limit to check. Pass to_device= or to_host=.")
+        self._require("to_device", "transfers")
+        moved = self._moved()
+        seen = "".join(
+            f"\n  {way}: {format_bytes(moved[way, 'bytes'])} in {moved[way, 'count']} transfers" for way in limits
+        )
+        for way, (size, count) in limits.items():
+            if size is not None:
+                _check(f"bytes {way}", moved[way, "bytes"], None, None, parse_bytes(size), lambda: seen)
+            if count is not None:
+                _check(f"transfers {way}", moved[way, "count"], None, None, count, lambda: seen)
+
+    def assert_collectives(self, **expected: int) -> None:
+        """Require exactly this many collectives of each kind named."""
+        if not expected or set(expected) - set(COLLECTIVES):
+            unknown = ", ".join(sorted(set(expected) - set(COLLECTIVES))) or "nothing"
+            raise AccelError(f"assert_collectives() was given {unknown}; choose from {', '.join(COLLECTIVES)}.")
+        self._require("collective", "collectives")
+        moved = self._moved()
+        if moved["run", "unknown"]:
+            raise AccelError(
+                f"collectives: the program of {moved['run', 'unknown']} of {moved['run', 'all']} executed graphs is "
+                "not known. That happens when XLA starts before the plugin has set it up (pass --accel=xla or "
+                "--accel=tpu), and for graphs loaded from a persistent cache."
+            )
+        if "run" in self._backend.meter.answers and not moved["run", "all"]:
+            raise AccelError("collectives: no graph was executed. Keep the result, or XLA never computes it.")
+        actual = of_kind(moved, "collective")
+        if any(actual[kind] != count for kind, count in expected.items()):
+            wanted = ", ".join(f"{kind}={count}" for kind, count in expected.items())
+            got = ", ".join(f"{kind}={actual[kind]}" for kind in {**expected, **actual})
+            raise AccelError(f"collectives: expected {wanted}, got {got}")
+
+    def _require(self, kind: Kind, what: str) -> None:
+        if kind not in self._backend.meter.answers:
+            raise AccelError(
+                f"{self._backend.id} cannot report {what}, so this cannot be checked. "
+                "Restrict the test with @pytest.mark.accel(device=...)."
+            )
+
+    def _named(self, name: str) -> Tally:
+        self._require("counter", f"XLA counters such as {name}")
+        moved = self._moved()
+        meter = self._backend.meter
+        if name not in self._custom_names and not meter.knows(name):
+            nearest = difflib.get_close_matches(name, [*meter.names(), *self._custom_names], cutoff=0.4)
+            raise AccelError(
+                f"{name!r} is not a known counter or metric. Nearest: {', '.join(nearest) or 'none'}. "
+                "Declare one of your own in the ini key accel_counters."
+            )
+        return moved
+
+
+class AccelMetrics(Span):
+    """What has been counted since the test began."""
+
+    def __init__(self, backend: Backend, custom_names: Collection[str] = ()) -> None:
+        super().__init__(Recorder(backend), custom_names)
+
+    @contextmanager
+    def record(self) -> Iterator[Span]:
+        """Count a narrower span, which ends with the block."""
+        span = Span(self._recorder, self._custom_names)
+        yield span
+        span._end = span._now()
+
+
+def _check(
+    what: str,
+    actual: float,
+    equals: float | None,
+    at_least: float | None,
+    at_most: float | None,
+    context: Callable[[], str],
+) -> None:
+    bounds = {"exactly": equals, "at least": at_least, "at most": at_most}
+    given = " and ".join(f"{word} {bound}" for word, bound in bounds.items() if bound is not None)
+    if not given:
+        raise AccelError(f"{what}: there is no bound to check. Pass equals=, at_least= or at_most=.")
+    held = (
+        (equals is None or actual == equals)
+        and (at_least is None or actual >= at_least)
+        and (at_most is None or actual <= at_most)
+    )
+    if not held:
+        raise AccelError(f"{what}: expected {given}, got {actual}{context()}")
+
+
+def _movers(moved: Tally, kind: Kind) -> str:
+    names = sorted(of_kind(moved, kind).items(), key=lambda entry: ("::" in entry[0], entry[0]))
+    return "\n  what moved: " + (", ".join(f"{name} +{value}" for name, value in names[:24]) or "nothing")

@@ -1,0 +1,195 @@
+"""The flags and their ini keys, and the spellings that they and the markers accept."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import pytest
+
+from .errors import BadValue
+from .units import parse_count, parse_fraction, parse_time
+
+FIXTURES = ("accelbench", "device", "precision", "mesh", "accel_metrics", "process_group")
+MODES = ("fwd", "bwd", "fwd_bwd")
+PRECISIONS = ("fp64", "fp32", "tf32", "bf16", "fp16", "amp", "amp_bf16", "amp_fp16", "keep", "auto")
+_SPELLINGS = {
+    "forward": "fwd",
+    "backward": "bwd",
+    "forward_backward": "fwd_bwd",
+    "double": "fp64",
+    "float": "fp32",
+    "half": "fp16",
+    "event": "events",
+    "cuda_graph": "cudagraph",
+    **dict.fromkeys(("1", "yes", "on"), "true"),
+    **dict.fromkeys(("0", "no", "off"), "false"),
+}
+
+
+def one_of(*choices: str) -> Callable[[object], str]:
+    def parse(value: object) -> str:
+        word = re.sub(r"[-+\s]+", "_", str(value).strip().lower().removeprefix("torch."))
+        word = re.sub(r"float(?=\d)", "fp", word.replace("bfloat", "bf"))
+        if (word := _SPELLINGS.get(word, word)) not in choices:
+            raise BadValue(f"{value!r} is not valid; choose from {', '.join(choices)}")
+        return word
+
+    return parse
+
+
+def several(parse: Callable[[object], str]) -> Callable[[object], tuple[str, ...]]:
+    """Accept one value, a list, or text with commas or spaces between values."""
+
+    def parse_all(value: object) -> tuple[str, ...]:
+        if isinstance(value, str):
+            value = re.findall(r"[^,\s]+", value)
+        values = value if isinstance(value, list | tuple) else [value]
+        if not values:
+            raise BadValue("it is empty; give at least one value")
+        return tuple(dict.fromkeys(map(parse, values)))
+
+    return parse_all
+
+
+def parse_switch(value: object) -> bool:
+    return one_of("true", "false")(value) == "true"
+
+
+def _positive(parse: Callable[[object], float]) -> Callable[[object], float]:
+    def parse_positive(value: object) -> float:
+        if not (number := parse(value)):
+            raise BadValue(f"{value!r} is not above zero")
+        return number
+
+    return parse_positive
+
+
+def _lines(value: object) -> tuple[str, ...]:
+    text = "\n".join(value) if isinstance(value, list) else str(value)
+    return tuple(line.strip() for line in text.splitlines() if line.strip())
+
+
+def _compiler(value: object) -> str:
+    name = str(value).strip()  # A backend of the user's may have capitals in its name.
+    return name.lower() if name.lower() in ("eager", "default", "inductor", "aot_eager", "openxla") else name
+
+
+# Device and compiler names are checked after collection, which may register more of them.
+parse_devices = several(lambda value: str(value).strip().lower())
+parse_compilers = several(_compiler)
+parse_precisions = several(one_of(*PRECISIONS))
+parse_modes = several(one_of(*MODES))
+parse_timer = one_of("wall", "events", "cudagraph")
+
+
+class Options(NamedTuple):
+    devices: tuple[str, ...] = ()
+    precision: tuple[str, ...] = ()
+    compile: tuple[str, ...] = ()
+    missing: str = "error"
+    device_count: int | None = None
+    timer: str | None = None
+    deterministic: bool = False
+    size: str | None = None
+    verify: bool = False
+    profile: str | None = None
+    isolate: bool = False
+    timeout: float = 300.0
+    gate: str | None = None
+    gate_threshold: float = 0.05
+    gate_time: float | None = None
+    gate_strict: bool = False
+    gate_accept: tuple[str, ...] = ()
+    gate_python: str | None = None
+    gate_setup: str | None = None
+
+
+# For each field: its parser, the name of its value (none for a switch) and its help.
+_FLAGS: Mapping[str, tuple[Callable[[object], Any], str | None, str]] = {
+    "devices": (
+        parse_devices,
+        "DEVICES",
+        "cpu, cuda, cuda:1, xpu, mps, xla, tpu, a registered name, or auto.",
+    ),
+    "precision": (parse_precisions, "NAMES", f"Any of {', '.join(PRECISIONS)}."),
+    "compile": (parse_compilers, "NAMES", "eager, default, or Dynamo backends."),
+    "missing": (one_of("error", "skip", "emulate"), "WHAT", "If a device is absent: error, skip or emulate."),
+    "device_count": (_positive(parse_count), "N", "Virtual XLA devices, or ranks for spmd tests."),
+    "timer": (parse_timer, "NAME", "wall, or on CUDA events (the default) or cudagraph."),
+    "deterministic": (parse_switch, None, "Turn on each device's deterministic flags."),
+    "size": (one_of("small", "full"), "SIZE", "small (the default on CPU hardware) or full."),
+    "verify": (parse_switch, None, "Check compiled and accelerator cases against their own eager run."),
+    "profile": (str, "DIR", "Write a trace and an operator table for each case."),
+    "isolate": (parse_switch, None, "Run tests in a child process, so that a crash costs one test."),
+    "timeout": (_positive(parse_time), "TIME", "How long to wait for a rank or a side of the gate (5min)."),
+    "gate": (str, "REF", "Fail what is slower than at the merge base with REF, or than in a directory."),
+    "gate_threshold": (parse_fraction, "PERCENT", "The slowdown that fails a test (5%%)."),
+    "gate_time": (_positive(parse_time), "TIME", "How long the gate may go on collecting evidence."),
+    "gate_strict": (parse_switch, None, "Fail inconclusive cases too."),
+    "gate_accept": (_lines, "GLOB", "Accept a slowdown of the matching tests. It may be repeated."),
+    "gate_python": (str, "PATH", "The Python that runs the base side."),
+    "gate_setup": (str, "CMD", "A shell command that builds the base tree."),
+}
+_OPTIONS = pytest.StashKey[Options]()
+
+
+def _key(field: str) -> str:
+    return "accel" if field == "devices" else f"accel_{field}"
+
+
+def flag(field: str) -> str:
+    return f"--{_key(field).replace('_', '-')}"
+
+
+def add_to(parser: pytest.Parser) -> None:
+    group = parser.getgroup("accelbench", "PyTorch benchmarks and metric assertions")
+    for field, (parse, metavar, text) in _FLAGS.items():
+        if metavar:
+            action = "append" if parse is _lines else "store"
+            group.addoption(flag(field), action=action, metavar=metavar, help=text)
+        else:
+            group.addoption(flag(field), action="store_true", default=None, help=text)
+        lists = parse in (parse_devices, parse_precisions, parse_compilers, _lines)
+        kind: Any = "linelist" if lists else "bool" if metavar is None else "string"
+        parser.addini(_key(field), f"The default for {flag(field)}.", type=kind, default=None)
+    parser.addini("accel_counters", "Names of your own XLA counters and metrics.", type="args")
+
+
+def _from_ini(config: pytest.Config, field: str) -> object:
+    try:
+        value = config.getini(_key(field))
+    except (TypeError, ValueError) as error:
+        raise pytest.UsageError(f"{_key(field)}: {error}") from None
+    return ",".join(value) if isinstance(value, list) and field != "gate_accept" else value
+
+
+def options_of(config: pytest.Config) -> Options:
+    if _OPTIONS not in config.stash:
+        child = config.pluginmanager.get_plugin("accelbench-child")
+        config.stash[_OPTIONS] = Options(**child.job["options"]) if child else _read(config)
+    return config.stash[_OPTIONS]
+
+
+def _read(config: pytest.Config) -> Options:
+    values = {}
+    for field, (parse, _, _) in _FLAGS.items():
+        given = config.getoption(_key(field))
+        value = _from_ini(config, field) if given is None else given
+        if given is None and value in (None, "", []):
+            continue
+        try:
+            if value == "":
+                raise BadValue("it is empty; give it a value")
+            values[field] = parse(value)
+        except BadValue as error:
+            raise pytest.UsageError(f"{_key(field) if given is None else flag(field)}: {error}") from None
+        if field == "profile":
+            start = config.rootpath if given is None else config.invocation_params.dir
+            values[field] = str(start / os.path.expanduser(values[field]))
+    for field in values:
+        if field.startswith("gate_") and "gate" not in values and config.getoption(_key(field)) is not None:
+            raise pytest.UsageError(f"{flag(field)} does nothing without --accel-gate=REF.")
+    if "profile" in values and os.path.isfile(values["profile"]):
+        raise pytest.UsageError(f"--accel-profile: {values['profile']} is a file; name a directory.")
+    return Options(**values)

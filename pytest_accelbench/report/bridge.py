@@ -1,0 +1,108 @@
+"""Every private name of pytest-benchmark that the plugin uses. tests/test_private_names.py watches them."""
+
+import json
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import pytest
+from pytest_benchmark.stats import Metadata
+from pytest_benchmark.utils import funcname, safe_dumps
+
+from ..measure.sampling import Plan
+from ..results import Row
+
+
+def _session(config: pytest.Config) -> Any:
+    return config._benchmarksession  # type: ignore[attr-defined]
+
+
+def enabled(config: pytest.Config) -> bool:
+    """Tell whether the user wants timing. pytest-benchmark's own answer is also no under xdist."""
+    return bool(config.getoption("benchmark_enable") or not config.getoption("benchmark_disable"))
+
+
+def claim(benchmark: Any) -> bool:
+    """Mark the fixture as used, and tell whether it was still free."""
+    free = not benchmark._mode
+    benchmark._mode = "accelbench(...)"
+    return free
+
+
+def plan_of(benchmark: Any) -> Plan:
+    return Plan(
+        max_time=benchmark._max_time,
+        min_rounds=benchmark._min_rounds,
+        min_time=benchmark._min_time,
+        precision=benchmark._precision or Plan.precision,
+        confidence=benchmark._confidence or Plan.confidence,
+        warmup_calls=int(benchmark._warmup),
+        disable_gc=benchmark._disable_gc,
+        clock=benchmark._timer,
+    )
+
+
+def _plain(value: object) -> Any:
+    return json.loads(safe_dumps(value))
+
+
+def row(benchmark: Any, key: str, samples: list[float], calls: int, params: dict[str, Any] | None = None) -> Row:
+    """Describe samples as an entry for a test's `benchmark` fixture. A key makes it one of several."""
+    plan, suffix = plan_of(benchmark), f"::{key}" if key else ""
+    return Row(
+        name=benchmark.name + suffix,
+        fullname=benchmark.fullname + suffix,
+        group=benchmark.group,
+        param=benchmark.param,
+        params=_plain(benchmark.params if params is None else params),
+        extra_info=_plain(benchmark.extra_info),
+        options={
+            "disable_gc": plan.disable_gc,
+            "timer": funcname(plan.clock),
+            "min_rounds": plan.min_rounds,
+            "max_time": plan.max_time,
+            "min_time": plan.min_time,
+            "precision": benchmark._precision,
+            "confidence": benchmark._confidence,
+            "warmup": benchmark._warmup,
+        },
+        iterations=calls,
+        samples=samples,
+    )
+
+
+def take_own_rows(config: pytest.Config) -> list[Row]:
+    """Remove and return what plain `benchmark` tests have measured, for a child to hand to its parent."""
+    entries = _session(config).benchmarks
+    rows = [row(each.fixture, "", each.stats.data, each.iterations) for each in entries if each and not each.has_error]
+    entries.clear()
+    return rows
+
+
+def store(config: pytest.Config, entry: Row) -> None:
+    """Add a row to the table and the saved files. There is no public way to take samples measured elsewhere."""
+    fixture = SimpleNamespace(**entry, has_error=False, cprofile_stats=None)
+    metadata = Metadata(fixture, entry["iterations"], entry["options"])
+    metadata.stats.data = entry["samples"]
+    _session(config).benchmarks.append(metadata)
+
+
+def divert(benchmark: Any, call: Callable[..., Any], pedantic: Callable[..., Any]) -> None:
+    """Have a plain `benchmark` fixture call these in place of its own timing loops."""
+    benchmark._raw, benchmark._raw_pedantic = call, pedantic
+
+
+def write_nothing(config: pytest.Config) -> None:
+    """Leave saving and comparing to another process."""
+    session = _session(config)
+    session.json = session.save = session.autosave = session.histogram = session.compare_fail = None
+
+
+def require_benchmarks_only(config: pytest.Config) -> None:
+    """Turn --benchmark-only back on, once pytest-benchmark is past refusing it under xdist."""
+    session = _session(config)
+    session.only, session.skip = True, False
+
+
+def skip_xdist_warning(config: pytest.Config) -> None:
+    _session(config).xdist_benchmark_found = False

@@ -1,0 +1,116 @@
+"""Which process each test runs in, and which hardware it leases."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+import pytest
+
+from .backends.base import HOST, Backend
+from .cases import SPEC
+from .options import options_of
+from .pytest_private import uses_our
+from .workers.leases import Lease
+from .workers.seats import Seat, World, under_torchrun
+
+
+def will_run(item: pytest.Item) -> bool:
+    return item.get_closest_marker("skip") is None
+
+
+def backend_of(item: pytest.Item) -> Backend | None:
+    spec = item.stash.get(SPEC, None)
+    return spec.backend if spec and will_run(item) else None
+
+
+def is_spmd(item: pytest.Item) -> bool:
+    return backend_of(item) is not None and bool(item.stash[SPEC].marks.spmd)
+
+
+class Seating:
+    def __init__(self, config: pytest.Config, lease: Lease, stack: ExitStack) -> None:
+        self._config = config
+        self._options = options_of(config)
+        self._lease = lease
+        self._stack = stack
+        self._child = config.pluginmanager.get_plugin("accelbench-child")
+        self._in_worker = hasattr(config, "workerinput")
+        self._worlds: dict[str, World] = {}
+        #: The device that an xdist worker has leased, by backend. Its children use the same.
+        self.indices: dict[str, int] = dict(self._child.job["indices"]) if self._child else {}
+        self.backends: list[Backend] = []
+        #: Every test is an SPMD test that this process can run itself.
+        self.spmd_here: Backend | None = None
+
+    def arrange(self, items: list[pytest.Item]) -> None:
+        """Put SPMD tests first, so that their child has left a TPU before this process takes it."""
+        running = [item for item in items if will_run(item)]
+        sharded = {backend.id: backend for item in running if is_spmd(item) and (backend := backend_of(item))}
+        self.backends = list(dict.fromkeys(filter(None, map(backend_of, running))))
+        if self._child:
+            return
+        items.sort(key=lambda item: (0, backend_of(item).id) if is_spmd(item) else (1, ""))  # type: ignore[union-attr]
+        if self._in_worker:
+            self._refuse_shared_chips(running, list(sharded.values()))
+            ordinary = dict.fromkeys(backend_of(item) for item in running if not is_spmd(item))
+            for backend in filter(None, ordinary):
+                if backend.index is None and not backend.on_host:
+                    self.indices[backend.id] = self._stack.enter_context(self._lease.device(backend))
+        for backend in sharded.values():
+            whole_run = all(is_spmd(item) for item in running) and not (self._in_worker and backend.exclusive)
+            if whole_run and self._ranks(backend) is None and backend.can_enter_spmd():
+                self.spmd_here = backend
+
+    def _refuse_shared_chips(self, items: Sequence[pytest.Item], sharded: Sequence[Backend]) -> None:
+        for backend in sharded:
+            if backend.exclusive and any(backend_of(item) is backend and not is_spmd(item) for item in items):
+                raise pytest.UsageError(
+                    f"xdist workers keep their {backend.id} chips, and spmd tests need them all. Run two commands:\n"
+                    f"  pytest --accel={backend.id} -n auto -m 'not spmd'\n  pytest --accel={backend.id} -m spmd"
+                )
+
+    def _ranks(self, backend: Backend) -> int | None:
+        return backend.spmd_ranks(self._options.device_count)
+
+    def runs_on_ranks(self, item: pytest.Item) -> bool:
+        backend = backend_of(item)
+        together = is_spmd(item) or (under_torchrun() and uses_our(item, "process_group"))
+        return together and backend is not None and self._ranks(backend) is not None
+
+    def index_of(self, backend: Backend, item: pytest.Item) -> int | None:
+        if self.runs_on_ranks(item) and not backend.on_host:
+            return int(os.environ["LOCAL_RANK"])
+        return self.indices.get(backend.id, backend.index)
+
+    def resources(self, backend: Backend, item: pytest.Item) -> tuple[str, ...]:
+        if is_spmd(item) or self.runs_on_ranks(item):
+            return tuple({backend.resource(index) for index in range(backend.count())})
+        return (backend.resource(self.indices.get(backend.id, backend.index or 0)),)
+
+    def seat_of(self, item: pytest.Item) -> Seat:
+        backend = backend_of(item)
+        # A test that is no case of ours may compute anywhere that this process can.
+        timed = self.resources(backend, item) if backend else (HOST,)
+        used = {
+            HOST,
+            *timed,
+            *(each for other in self.backends * (not backend) for each in self.resources(other, item)),
+        }
+        exclusive = any(each.exclusive for each in ([backend] if backend else self.backends))
+        if backend and is_spmd(item):
+            world = self._spmd_world(backend)
+            here = under_torchrun() if world.ranks else backend is self.spmd_here and not self._options.isolate
+        else:
+            confined = {k: v for each in self.backends for k, v in each.environment(self.indices.get(each.id)).items()}
+            world, here = World("tests", None, confined), not (self._options.isolate and will_run(item))
+        return Seat(world, here or self._child is not None, timed, tuple(used), exclusive)
+
+    def _spmd_world(self, backend: Backend) -> World:
+        if backend.id not in self._worlds:
+            ranks = self._ranks(backend)
+            if ranks and not backend.on_host and ranks > backend.count():
+                raise pytest.UsageError(f"--accel-device-count: there are only {backend.count()} {backend.id} devices.")
+            joined = self._child or (ranks and under_torchrun())
+            environment = {} if joined else backend.spmd_environment(ranks)
+            self._worlds[backend.id] = World(f"spmd tests on {backend.id}", ranks, environment)
+        return self._worlds[backend.id]

@@ -1,0 +1,94 @@
+"""What is in force while a case runs. All of it is put back afterwards."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from .backends.base import Backend
+from .backends.determinism import deterministic
+from .backends.torch_private import reset_dynamo, without_donated_buffers
+from .cases import Spec, resolve_compiler
+from .measure import seeding
+from .measure.precision import Precision
+from .measure.precision import resolve as resolve_precision
+from .measure.sampling import Turns
+from .metrics.sharding import sharding_on
+from .options import Options
+
+__tracebackhide__ = True
+
+SEED = 0
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What is kept of a measurement: no tensors."""
+
+    key: str
+    samples: list[float]
+    calls: int
+    info: dict[str, Any]
+
+
+class Stage:
+    precision: Precision
+    compiler: str
+    turns: Turns
+    device_name: str
+    #: pytest-benchmark's fixture, if the test measures.
+    benchmark: Any
+
+    def __init__(self, spec: Spec, options: Options, open_device: Callable[[Backend, ExitStack], Turns]) -> None:
+        self.spec = spec
+        self.options = options
+        self.backend: Backend | None = None
+        self.deterministic = options.deterministic if spec.marks.deterministic is None else spec.marks.deterministic
+        self.measured: list[Measured] = []
+        self.notes: list[str] = []
+        #: The test is failing for a reason that leaves its measurements good.
+        self.keeps_rows = False
+        self._open_device = open_device
+        self._stack = ExitStack()
+
+    def enter(self) -> None:
+        donated = self.spec.marks.donated_buffer
+        if donated is False or (donated is None and self.spec.mode != "fwd"):
+            self._stack.enter_context(without_donated_buffers())
+        self._stack.enter_context(seeding.host_generators_restored())
+        reset_dynamo()
+        self._stack.callback(reset_dynamo)  # Compiled code holds on to tensors.
+        self.seed()
+        if self.spec.backend:
+            self.bind(self.spec.backend)
+
+    def bind(self, backend: Backend) -> None:
+        """Open the case's device. One that comes from a fixture of the user's is not known until that has run."""
+        self.turns = self._open_device(backend, self._stack)
+        self.backend = backend
+        self._stack.callback(backend.empty_cache)
+        self._stack.enter_context(backend.rng_restored())
+        backend.seed(SEED)
+        if self.deterministic:
+            self._stack.enter_context(deterministic(backend.device_type))
+        if self.spec.marks.spmd:
+            self._stack.enter_context(sharding_on(backend))
+        self.precision = Precision(resolve_precision(self.spec.precision, self.spec.mode, backend), backend)
+        self.compiler = resolve_compiler(self.spec.compile, backend)
+        self.device_name = backend.device_name()
+        self.notes.append(self._describe(backend))
+
+    def seed(self, value: int = SEED) -> None:
+        seeding.seed(value, self.backend)
+
+    def close(self) -> None:
+        self._stack.close()
+
+    def _describe(self, backend: Backend) -> str:
+        forward, backward = (resolve_precision("auto", mode, backend) for mode in ("fwd", "bwd"))
+        policy = forward if forward == backward else f"{forward} for fwd, {backward} for bwd and fwd_bwd"
+        if self.options.precision:
+            policy += f" (--accel-precision={','.join(self.options.precision)})"
+        versions = ", ".join(f"{name} {version}" for name, version in backend.versions().items())
+        label = f"{backend.id} (emulated, in place of an absent tpu)" if backend.emulated else backend.id
+        return f"{label}: {self.device_name}; auto precision is {policy}; {versions}"

@@ -1,0 +1,34 @@
+"""Order statistics for timing samples."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from statistics import median, quantiles
+
+_BLOCKS = 20
+_DRIFT = 0.05
+
+
+def median_interval(samples: Sequence[float], confidence: float = 0.95) -> tuple[float, float]:
+    """Return a distribution-free interval for the median of samples given in the order taken.
+
+    Neighbouring samples share the machine's mood, so runs of them count as one observation. Too few samples
+    for the confidence give their whole range.
+    """
+    count = min(_BLOCKS, len(samples))
+    edges = [len(samples) * block // count for block in range(count + 1)]
+    blocks = sorted(median(samples[start:stop]) for start, stop in pairwise(edges))
+    trim = 0
+    while sum(math.comb(count, below) for below in range(trim + 2)) / 2**count <= (1 - confidence) / 2:
+        trim += 1
+    centre = median(samples)
+    return min(blocks[trim], centre), max(blocks[-1 - trim], centre)
+
+
+def drifts(samples: Sequence[float]) -> bool:
+    """Tell whether the first and last thirds are over 5% apart, with no overlap of their quartiles."""
+    third = len(samples) // 3
+    if third < 4:
+        return False
+    lower, upper = sorted((quantiles(samples[:third]), quantiles(samples[-third:])), key=lambda q: q[1])
+    return lower[2] < upper[0] and upper[1] > lower[1] * (1 + _DRIFT)

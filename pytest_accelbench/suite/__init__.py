@@ -1,0 +1,1 @@
+"""Shipped tests, which use the public interface only: pytest --pyargs pytest_accelbench.suite"""

@@ -1,0 +1,1 @@
+"""Whole-model benchmarks, with random weights and no downloads."""

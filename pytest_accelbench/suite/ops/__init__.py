@@ -1,0 +1,1 @@
+"""Operator benchmarks. Any file here is an example to copy."""

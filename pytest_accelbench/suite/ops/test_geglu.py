@@ -1,0 +1,31 @@
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pytest_accelbench import AccelBench, Precision
+
+from .common import SIZES, every_case, measure, weight
+
+
+def geglu(x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    return F.linear(F.gelu(F.linear(x, gate), approximate="tanh") * F.linear(x, up), down)
+
+
+def reference(x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    a = x @ gate.T
+    return (0.5 * a * (1 + torch.tanh(math.sqrt(2 / math.pi) * (a + 0.044715 * a**3))) * (x @ up.T)) @ down.T
+
+
+def liger(kernels: Any, x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    return F.linear(kernels.liger_geglu(F.linear(x, gate), F.linear(x, up)), down)
+
+
+@every_case
+def test_geglu(accelbench: AccelBench, precision: Precision) -> None:
+    size = SIZES[accelbench.case.size]
+    x = torch.randn(size.tokens, size.hidden, dtype=precision.dtype)
+    weights = weight(size.inner, size.hidden), weight(size.inner, size.hidden), weight(size.hidden, size.inner)
+    measure(accelbench.using(reference=reference), geglu, x, *weights, liger=liger)

@@ -1,0 +1,29 @@
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pytest_accelbench import AccelBench, Precision
+
+from .common import SIZES, every_case, measure
+
+
+def kl_div(log_student: Tensor, teacher: Tensor) -> Tensor:
+    return F.kl_div(log_student, teacher, reduction="batchmean")
+
+
+def reference(log_student: Tensor, teacher: Tensor) -> Tensor:
+    return (teacher * (teacher.log() - log_student)).sum(-1).mean()
+
+
+def liger(kernels: Any, log_student: Tensor, teacher: Tensor) -> Any:
+    return kernels.liger_kl_div(log_student, teacher, reduction="batchmean")
+
+
+@every_case
+def test_kl_div(accelbench: AccelBench, precision: Precision) -> None:
+    size = SIZES[accelbench.case.size]
+    log_student = torch.randn(size.tokens, size.vocabulary).log_softmax(-1).to(precision.dtype)
+    teacher = torch.rand(size.tokens, size.vocabulary).mul_(4).softmax(-1).to(precision.dtype)  # None is 0 in fp16.
+    measure(accelbench.using(reference=reference), kl_div, log_student.requires_grad_(), teacher, liger=liger)

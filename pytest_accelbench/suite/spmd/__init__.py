@@ -1,0 +1,1 @@
+"""Sharding tests and sharded benchmarks."""

@@ -1,0 +1,79 @@
+"""Quantities as people type them and as we print them."""
+
+import math
+import re
+from collections.abc import Mapping
+
+from .errors import BadValue
+
+_SECONDS = {
+    **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("us", "µs", "μs"), 1e-6),
+    "ms": 1e-3,
+    "ns": 1e-9,
+}
+_PREFIXES = {"": 1.0, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12, "p": 1e15}
+_BYTES = {
+    **dict.fromkeys(("", "byte", "bytes"), 1.0),
+    **{f"{prefix}b": scale for prefix, scale in _PREFIXES.items()},
+    **{f"{prefix}ib": 1024.0**power for power, prefix in enumerate("kmgt", 1)},
+}
+_FLOPS = {prefix + word: scale for prefix, scale in _PREFIXES.items() for word in ("", "flop", "flops")}
+
+
+def _quantity(value: object, units: Mapping[str, float], wanted: str) -> float:
+    match = re.fullmatch(r"\s*(\d[\d_]*\.?\d*(?:e[-+]?\d+)?|\.\d+)\s*(\S*)\s*", str(value).lower())
+    if match and match[2] in units:
+        number = float(match[1].replace("_", "")) * units[match[2]]
+        if math.isfinite(number):
+            return number
+    raise BadValue(f"{value!r} is not {wanted}")
+
+
+def parse_time(value: object) -> float:
+    return _quantity(value, _SECONDS, "a time, such as 250us, 2.5ms, 30s or 5min")
+
+
+def parse_bytes(value: object) -> int:
+    return round(_quantity(value, _BYTES, "a size, such as 4096, 64MiB or 1.5GB"))
+
+
+def parse_flops(value: object) -> int:
+    return round(_quantity(value, _FLOPS, "a number of FLOPs, such as 2e9 or 1.5TFLOP"))
+
+
+def parse_count(value: object) -> int:
+    number = _quantity(value, {"": 1.0}, "a whole number")
+    if number != int(number):
+        raise BadValue(f"{value!r} is not a whole number")
+    return int(number)
+
+
+def parse_fraction(value: object) -> float:
+    """Read `5%` or `0.05`. A bare `5` could be either 5% or 500%, so it is refused."""
+    wanted = "a percentage above zero, such as 5% or 0.05"
+    number = _quantity(value, {"": 1.0, "%": 0.01}, wanted)
+    if number == 0 or (number >= 1 and "%" not in str(value)):
+        raise BadValue(f"{value!r} is not {wanted}")
+    return number
+
+
+def _scaled(value: float, units: Mapping[str, float]) -> str:
+    fitting = [unit for unit, scale in units.items() if abs(value) >= scale]
+    unit = fitting[-1] if fitting else next(iter(units))
+    number = value / units[unit]
+    return f"{number:.0f} {unit}" if abs(number) >= 100 else f"{number:.3g} {unit}"
+
+
+def format_time(seconds: float) -> str:
+    return _scaled(seconds, {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}) if seconds else "0 s"
+
+
+def format_bytes(size: float) -> str:
+    return _scaled(size, {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40})
+
+
+def format_flops(flops: float) -> str:
+    return _scaled(flops, {"FLOP": 1, "MFLOP": 1e6, "GFLOP": 1e9, "TFLOP": 1e12})

@@ -1,0 +1,1 @@
+"""Child pytest processes, device leases and ranks."""

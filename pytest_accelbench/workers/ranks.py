@@ -1,0 +1,86 @@
+"""A rank's side of a process group. Every function here needs torch."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import cached_property
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ..backends.base import Backend
+
+
+class Ranks:
+    """The group that this process is a rank of: the plugin's own, by its `store` file, or torchrun's."""
+
+    def __init__(self, timeout: float, store: str | None) -> None:
+        self._timeout = timedelta(seconds=timeout)
+        self._store_file = store
+        self._joined: tuple[Backend, Any] | None = None
+        self._control: Any = None
+        self._generation = 0
+
+    @property
+    def rank(self) -> int:
+        return int(os.environ["RANK"])
+
+    @property
+    def size(self) -> int:
+        return int(os.environ["WORLD_SIZE"])
+
+    @cached_property
+    def store(self) -> dist.Store:
+        if self._store_file:
+            return dist.FileStore(self._store_file, self.size)
+        store: dist.Store = next(dist.rendezvous("env://", timeout=self._timeout))[0]
+        return store
+
+    def join(self, backend: Backend) -> Callable[[float], float]:
+        """Join the group, once. Return a function that waits for every rank and gives the largest value."""
+        if self._joined and self._joined != (backend, dist.group.WORLD):
+            self.leave()
+        if not self._joined:
+            if not dist.is_initialized():  # A conftest may have made it.
+                dist.init_process_group(
+                    backend.process_group_backend(),
+                    store=dist.PrefixStore(f"accelbench/{self._generation}", self.store),
+                    rank=self.rank,
+                    world_size=self.size,
+                    timeout=self._timeout,
+                )
+            # Our own messages stay on the host, out of the way of the device's streams.
+            self._control = dist.new_group(backend="gloo", timeout=self._timeout)
+            self._joined = backend, dist.group.WORLD
+
+        def slowest(value: float) -> float:
+            values = torch.tensor(value, dtype=torch.float64, device="cpu")
+            with backend.meter.unseen():
+                dist.all_reduce(values, dist.ReduceOp.MAX, self._control)
+            return values.item()
+
+        return slowest
+
+    def leave(self) -> None:
+        """Leave the group. Every rank must do so before any joins again."""
+        if self._joined:
+            if dist.is_initialized():
+                dist.destroy_process_group()
+            self._joined = self._control = None
+            self._generation += 1
+
+
+@contextmanager
+def default_group(backend: Backend) -> Iterator[Any]:
+    """Yield the default process group: the ranks' if there is one, else a new one of this process alone."""
+    if dist.is_initialized():
+        yield dist.group.WORLD
+        return
+    dist.init_process_group(backend.process_group_backend(), store=dist.HashStore(), rank=0, world_size=1)
+    try:
+        yield dist.group.WORLD
+    finally:
+        if dist.is_initialized():
+            dist.destroy_process_group()

@@ -1,0 +1,38 @@
+"""Where a test runs, as plain records."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+HOST = "cpu"  # As the backends name it. They need torch, and this does not.
+
+
+@dataclass(frozen=True)
+class World:
+    """A kind of child process. Tests of one world share one."""
+
+    name: str
+    #: How many processes run each test together, if they are ranks.
+    ranks: int | None = None
+    environment: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+
+@dataclass(frozen=True)
+class Seat:
+    #: The child that the test needs whenever it does not run here.
+    world: World
+    here: bool
+    #: The hardware that its timed spans must have to themselves.
+    timed: tuple[str, ...] = (HOST,)
+    #: All the hardware that it may compute on.
+    used: tuple[str, ...] = (HOST,)
+    #: One process at a time can hold its device.
+    exclusive: bool = False
+
+
+def plain_seat(*, isolate: bool) -> Seat:
+    return Seat(World("tests"), here=not isolate)
+
+
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ

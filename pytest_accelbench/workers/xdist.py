@@ -1,0 +1,34 @@
+"""pytest-benchmark switches itself off under xdist. Our cases are timed all the same; plain ones are not."""
+
+from collections.abc import Sequence
+
+import pytest
+
+from ..pytest_private import uses_our
+from ..report import bridge
+
+_REFUSAL = (
+    "Can't have both --benchmark-only and --benchmark-disable options. Note that --benchmark-disable is "
+    "automatically activated if xdist is on. Only accelbench tests are timed under xdist: run the others without -n."
+)
+
+
+def check_benchmarks(config: pytest.Config, items: Sequence[pytest.Item], *, only: bool) -> None:
+    """See to it that --benchmark-only never passes having left a benchmark untimed."""
+    benchmarks = [item for item in items if "benchmark" in getattr(item, "fixturenames", ())]
+    plain = {item for item in benchmarks if not uses_our(item, "accelbench")}
+    if only and len(plain) == len(benchmarks):
+        raise pytest.UsageError(_REFUSAL)
+    if not plain:
+        bridge.skip_xdist_warning(config)
+    elif only:
+        config.pluginmanager.register(_Untimed(plain))
+
+
+class _Untimed:
+    def __init__(self, items: set[pytest.Item]) -> None:
+        self._items = items
+
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        if item in self._items:
+            pytest.fail("pytest-benchmark does not time this test under xdist. Run it without -n.", pytrace=False)
