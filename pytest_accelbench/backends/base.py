@@ -314,6 +314,11 @@ class Backend:
     def process_group_backend(self) -> str:
         return str(torch.distributed.get_default_backend_for_device(self.device_type))
 
+    def start_lone_group(self) -> None:
+        """Make a default process group of this process alone."""
+        store = torch.distributed.HashStore()
+        torch.distributed.init_process_group(self.process_group_backend(), store=store, rank=0, world_size=1)
+
 
 @contextmanager
 def profiling(**options: Any) -> Iterator[Any]:

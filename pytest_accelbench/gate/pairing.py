@@ -10,10 +10,10 @@ from statistics import median
 from .players import Player
 from .verdict import Replicate
 
-_SLICE = 3e-3
+_SLICE = 2e-3
 # Each is the least, the most, and the seconds after which no more are started.
-_SLICES = (2, 8, 0.15)
-_ALLOCATIONS = (2, 6, 1.0)
+_SLICES = (2, 4, 0.05)
+_ALLOCATIONS = (2, 12, 0.6)
 _ORDER = random.Random()  # Not the global generator, which other plugins seed.
 
 #: For each allocation, the seconds that one call took in each slice.
@@ -29,14 +29,16 @@ def take_slices(players: Sequence[Player], keys: Sequence[str]) -> list[dict[str
         calls = min(calls for calls, _ in calibrations)
         sizes[key] = calls, max(1, round(_SLICE / (calls * max(each for _, each in calibrations))))
     taken: dict[Player, dict[str, Slices]] = {player: {key: [] for key in keys} for player in players}
-    for _ in _rounds(*_ALLOCATIONS, scale=len(keys)):
+    first_core = _ORDER.randrange(2**16)
+    for allocation in _rounds(*_ALLOCATIONS, scale=len(keys)):
+        core = first_core + allocation
         for key in keys:
             for player in _shuffled(players):
                 player.ask("reallocate", key)
                 taken[player][key].append([])
             for _ in _rounds(*_SLICES):
                 for player in _shuffled(players):
-                    taken[player][key][-1].append(player.ask("slice", key, *sizes[key]))
+                    taken[player][key][-1].append(player.ask("slice", key, *sizes[key], core))
     return [taken[player] for player in players]
 
 

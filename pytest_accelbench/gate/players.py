@@ -77,9 +77,9 @@ class Left(Exception):
 
 
 class Player:
-    def __init__(self, name: str, config: pytest.Config, launch: Launch, seat: Seat) -> None:
+    def __init__(self, name: str, config: pytest.Config, launch: Launch, seat: Seat, hash_seed: int) -> None:
         self.name = name
-        self._launch = launch
+        self._launch = dataclasses.replace(launch, environment={"PYTHONHASHSEED": str(hash_seed), **launch.environment})
         self._seat = seat
         self._lease = lease_of(config)
         self._timeout: float = launch.options["timeout"]

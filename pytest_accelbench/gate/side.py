@@ -1,7 +1,10 @@
 """One side of the gate: a child that stops inside each benchmark and times the slices that it is asked for."""
 
 import os
+import sys
+import threading
 from collections.abc import Callable, Generator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -109,7 +112,8 @@ class Side(Child):
                 elif command == "operators":
                     answer = subject.operators()
                 else:
-                    calls, count = details
+                    calls, count, core = details
+                    _move_to(core)
                     samples = timing([turns.time(subject, calls) for _ in range(count)], calls, plan).samples
                     taken.setdefault(key, Timing([], calls)).samples.extend(samples)
                     answer = median(samples)
@@ -119,6 +123,23 @@ class Side(Child):
         brief = plan if message[1] else Plan(max_time=0.0, min_rounds=1, clock=plan.clock)
         taken |= {each.key: got for each, got in zip(rest, sample(rest, brief, turns) if rest else (), strict=True)}
         return [timing(taken[key].samples, taken[key].calls, plan) for key in by_key]
+
+
+def _move_to(core: int) -> None:
+    """Continue on the core that the other side uses, without being bound to it.
+
+    Cores differ in speed by tens of percent on a shared host, and a process tends to stay on the one it has.
+    """
+    allowed = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+    if len(allowed) < 2:
+        return
+    ours = {allowed[(core + int(os.environ.get("LOCAL_RANK", 0))) % len(allowed)]}
+    # OpenMP's threads go elsewhere first. One that shared the core would hold up every parallel region.
+    for thread in sorted(map(int, os.listdir("/proc/self/task")), key=threading.get_native_id().__eq__):
+        with suppress(OSError):
+            before = os.sched_getaffinity(thread)
+            os.sched_setaffinity(thread, ours if thread == threading.get_native_id() else (before - ours or before))
+            os.sched_setaffinity(thread, before)
 
 
 def main(channel: Any, job: dict[str, Any]) -> None:

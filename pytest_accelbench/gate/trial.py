@@ -39,6 +39,8 @@ class Trial:
         self._lease = lease_of(config)
         self._progress = Progress(config)
         self._deadline = math.inf
+        # The order of sets and the layout of dicts are luck too: the same for a pair, and new for the next.
+        self._hash_seed = random.SystemRandom().randrange(1, 2**31)
         #: The ids of the benchmarks that each side selects.
         self.selected: dict[str, list[str]] = {}
         #: What the base could not collect, by file.
@@ -54,6 +56,7 @@ class Trial:
         for number in count(1):
             if time.monotonic() >= self._deadline or not (waiting := self._open()):
                 return
+            self._hash_seed += 1
             with self._progress.of_pass(number, len(waiting)):
                 for _, group in groupby(waiting, lambda item: self._seat_of(item).world):
                     items = list(group)
@@ -68,7 +71,7 @@ class Trial:
 
     @contextmanager
     def _players(self, names: Sequence[str], seat: Seat) -> Iterator[list[Player]]:
-        players = [Player(name, self._config, self._launches[name], seat) for name in names]
+        players = [Player(name, self._config, self._launches[name], seat, self._hash_seed) for name in names]
         with ExitStack() as stack:
             for player in players:
                 stack.callback(player.kill)

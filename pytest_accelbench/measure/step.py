@@ -126,7 +126,8 @@ class Step:
         return new(partial(self._forward, fn), None if inputs.stable else self._prepare_forward)
 
     def _forward(self, fn: Callable[..., Any]) -> Any:
-        # Autocast is entered for each call, as in a real step: inside it, the casts of weights are cached.
+        # A real step casts its weights anew, even if the test has wrapped all our calls in one autocast.
+        torch.clear_autocast_cache()
         with self._mode.precision.autocast():
             return fn(*self.inputs.args, **self.inputs.kwargs)
 

@@ -1,5 +1,6 @@
 """The plugin in a child process: it collects as its parent did, then runs the tests that it is sent."""
 
+import gc
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
@@ -67,6 +68,7 @@ class Child:
             config.hook.pytest_runtest_protocol(item=items[message[1]], nextitem=items.get(message[2]))
             reports, self._reports = self._reports, []
             self.channel.send(("done", {**witness.pack(reports), **self.aftermath(config)}))
+        gc.freeze()  # pytest collects garbage five times on its way out, and nobody would see what that finds.
         return True
 
     def inventory(self, session: pytest.Session) -> dict[str, Any]:

@@ -78,7 +78,7 @@ def default_group(backend: Backend) -> Iterator[Any]:
     if dist.is_initialized():
         yield dist.group.WORLD
         return
-    dist.init_process_group(backend.process_group_backend(), store=dist.HashStore(), rank=0, world_size=1)
+    backend.start_lone_group()
     try:
         yield dist.group.WORLD
     finally:

@@ -193,3 +193,7 @@ class XlaBackend(Backend):
 
     def process_group_backend(self) -> str:
         return self._runtime.process_group_backend()
+
+    def start_lone_group(self) -> None:
+        super().start_lone_group()
+        self._runtime.keep_to_one_device(torch.distributed.group.WORLD)

@@ -5,6 +5,7 @@ XLA_SAVE_TENSORS_FILE once for each thread, so a thread that first runs without 
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
@@ -24,13 +25,14 @@ class QuietThread(ThreadPoolExecutor):
     def running(self, timer: Timer) -> Timer:
         """Return `timer`, run on this thread under the caller's autocast and inference modes."""
 
-        def on_thread(calls: int, autocast: torch.autocast, inference: bool) -> float:
+        def on_thread(calls: int, autocast: AbstractContextManager[object], inference: bool) -> float:
             # Autograd's own threads keep the log, so backward stays here.
             with autocast, torch.inference_mode(inference), torch.autograd.set_multithreading_enabled(False):
                 return timer(calls)
 
         def submit(calls: int) -> float:
-            autocast = torch.autocast("xla", torch.get_autocast_dtype("xla"), torch.is_autocast_enabled("xla"))
+            enabled = torch.is_autocast_enabled("xla")
+            autocast = torch.autocast("xla", torch.get_autocast_dtype("xla")) if enabled else nullcontext()
             return self.submit(on_thread, calls, autocast, torch.is_inference_mode_enabled()).result()
 
         return submit

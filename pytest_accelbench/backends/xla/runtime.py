@@ -78,6 +78,12 @@ def process_group_backend() -> str:
     return "gloo" if xr.is_spmd() else "xla"  # The xla backend refuses SPMD.
 
 
+def keep_to_one_device(group: Any) -> None:
+    """XLA compiles for a replica on every device. With one process, each must be a group of its own."""
+    if not xr.is_spmd():
+        group._mesh = [[replica] for replica in range(device_count())]
+
+
 def counters() -> dict[str, int]:
     return {name: met.counter_value(name) or 0 for name in met.counter_names()}
 

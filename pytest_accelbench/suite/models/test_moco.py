@@ -48,16 +48,18 @@ class MoCo(nn.Module):
                 for ours, theirs in zip(self.key.parameters(), self.query.parameters(), strict=True):
                     ours.lerp_(theirs, 1 - MOMENTUM)
             keys = F.normalize(self.key(other_view), dim=1)
-        logits = torch.cat(((queries * keys).sum(1, keepdim=True), queries @ self.queue.clone().T), dim=1)
-        if self.training:
-            self.enqueue(keys.to(self.queue.dtype))
-        return logits / TEMPERATURE
+        negatives = self.enqueue(keys) if self.training else self.queue
+        return torch.cat(((queries * keys).sum(1, keepdim=True), queries @ negatives.T), dim=1) / TEMPERATURE
 
-    def enqueue(self, keys: Tensor) -> None:
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    def enqueue(self, keys: Tensor) -> Tensor:
+        """Add every rank's keys and return the queue as it was. Traced, torch_xla's gather would lose its group."""
+        before = self.queue.clone()
         gathered = [torch.empty_like(keys) for _ in range(dist.get_world_size())]
         dist.all_gather(gathered, keys)
         # Shifting needs no write position, whose every value would be a new graph to compile.
-        self.queue.copy_(torch.cat((*gathered, self.queue))[: len(self.queue)])
+        self.queue.copy_(torch.cat((*gathered, before))[: len(before)])
+        return before
 
 
 def contrastive_loss(logits: Tensor) -> Tensor:
@@ -69,7 +71,7 @@ def contrastive_loss(logits: Tensor) -> Tensor:
 def test_moco(accelbench: AccelBench, precision: Precision) -> None:
     config, training = CONFIGS[accelbench.case.size], accelbench.case.mode == "fwd_bwd"
     moco = accelbench.build(lambda: MoCo(config), on_device=True).train(training)
-    model = nn.parallel.DistributedDataParallel(moco, broadcast_buffers=False)
+    model = nn.parallel.DistributedDataParallel(moco)
     views = (torch.randn(config.batch, 3, config.pixels, config.pixels, dtype=precision.dtype) for _ in range(2))
 
     step = accelbench.using(loss=contrastive_loss, optimizer=lambda each: torch.optim.SGD(each, lr=0.03, momentum=0.9))

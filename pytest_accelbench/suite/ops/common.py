@@ -31,6 +31,11 @@ def weight(outputs: int, inputs: int) -> torch.Tensor:
     return torch.randn(outputs, inputs).mul_(inputs**-0.5)
 
 
+def wide(logits: torch.Tensor) -> torch.Tensor:
+    """Return logits in float32 at least, as language models do. XLA would sum a bfloat16 loss in bfloat16."""
+    return logits.to(torch.promote_types(logits.dtype, torch.float32))
+
+
 def rowwise_bytes(accelbench: AccelBench, x: torch.Tensor) -> int:
     """Return the least traffic of an operator that reads `x` and writes as much. Backward also reads a gradient."""
     return {"fwd": 2, "bwd": 3, "fwd_bwd": 5}[accelbench.case.mode] * x.nbytes

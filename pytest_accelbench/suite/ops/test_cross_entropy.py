@@ -6,11 +6,11 @@ from torch import Tensor
 
 from pytest_accelbench import AccelBench, Precision
 
-from .common import SIZES, every_case, measure
+from .common import SIZES, every_case, measure, wide
 
 
 def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
-    return F.cross_entropy(logits, target)
+    return F.cross_entropy(wide(logits), target)
 
 
 def reference(logits: Tensor, target: Tensor) -> Tensor:

@@ -6,13 +6,13 @@ from torch import Tensor
 
 from pytest_accelbench import AccelBench, Precision
 
-from .common import SIZES, beside_liger, every_case, weight
+from .common import SIZES, beside_liger, every_case, weight, wide
 
 CHUNKS = 8
 
 
 def unfused(x: Tensor, w: Tensor, target: Tensor) -> Tensor:
-    return F.cross_entropy(F.linear(x, w), target)
+    return F.cross_entropy(wide(F.linear(x, w)), target)
 
 
 class Chunked(torch.autograd.Function):
@@ -22,7 +22,7 @@ class Chunked(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, w: Tensor, target: Tensor) -> Tensor:
         ctx.save_for_backward(x, w, target)
         pieces = zip(x.chunk(CHUNKS), target.chunk(CHUNKS), strict=True)
-        losses = [F.cross_entropy(logits(rows, w), wanted, reduction="sum") for rows, wanted in pieces]
+        losses = [F.cross_entropy(wide(rows @ w.T), wanted, reduction="sum") for rows, wanted in pieces]
         return torch.stack(losses).sum() / len(x)
 
     @staticmethod
@@ -30,16 +30,12 @@ class Chunked(torch.autograd.Function):
         x, w, target = ctx.saved_tensors
         x_grads, w_grad = [], torch.zeros_like(w, dtype=upstream.dtype)
         for rows, wanted in zip(x.chunk(CHUNKS), target.chunk(CHUNKS), strict=True):
-            slope = logits(rows, w).softmax(-1)
+            slope = wide(rows @ w.T).softmax(-1)
             slope = slope.scatter(1, wanted[:, None], slope.gather(1, wanted[:, None]) - 1).to(x.dtype)
             x_grads.append(slope @ w)
             w_grad += slope.T @ rows
         scale = upstream / len(x)
         return torch.cat(x_grads) * scale, w_grad.mul_(scale).to(w.dtype), None
-
-
-def logits(rows: Tensor, w: Tensor) -> Tensor:
-    return (rows @ w.T).to(torch.promote_types(rows.dtype, torch.float32))
 
 
 def fused_linear_cross_entropy(x: Tensor, w: Tensor, target: Tensor) -> Any:

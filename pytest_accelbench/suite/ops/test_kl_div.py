@@ -1,16 +1,16 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from pytest_accelbench import AccelBench, Precision
 
-from .common import SIZES, every_case, measure
+from .common import SIZES, every_case, measure, wide
 
 
 def kl_div(log_student: Tensor, teacher: Tensor) -> Tensor:
-    return F.kl_div(log_student, teacher, reduction="batchmean")
+    # Not F.kl_div, whose gradient torch_xla 2.9 drops under autocast when it is compiled.
+    return wide(teacher.xlogy(teacher) - teacher * log_student).sum() / len(teacher)
 
 
 def reference(log_student: Tensor, teacher: Tensor) -> Tensor:
