@@ -1,11 +1,14 @@
 """Run pytest as a user does, and read what it saved."""
 
 import json
+import os
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
 
 
 @dataclass(frozen=True)
@@ -14,9 +17,6 @@ class Run:
     seconds: float
     output: str
     rows: dict[str, dict]
-
-    def median(self, name):
-        return next(row["stats"]["median"] for key, row in self.rows.items() if key.startswith(name))
 
 
 def pytest(directory, *args, env=None, expect=(0,)):
@@ -28,6 +28,12 @@ def pytest(directory, *args, env=None, expect=(0,)):
     if done.returncode not in expect:
         sys.exit(f"{' '.join(command)} exited with {done.returncode}:\n{done.stdout}{done.stderr}")
     return Run(done.returncode, seconds, done.stdout + done.stderr, {})
+
+
+def cold_caches(directory):
+    """Return an environment with empty compiler caches. Inductor keeps its headers in TMPDIR whatever else is set."""
+    directory.mkdir(exist_ok=True)
+    return {**os.environ, "TMPDIR": str(directory), "TORCHINDUCTOR_CACHE_DIR": str(directory / "inductor")}
 
 
 def saving(directory, *args, **options):

@@ -1,0 +1,106 @@
+"""The CUDA timers' logic against a stand-in for the driver, and on a real GPU where there is one."""
+
+import os
+from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from pytest_accelbench.backends import cuda
+from pytest_accelbench.backends.base import Work
+from pytest_accelbench.backends.determinism import deterministic
+from pytest_accelbench.errors import AccelError
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """A stream that has a clock in milliseconds, and records kernels while a graph is being captured."""
+    state = SimpleNamespace(now=0.0, capturing=None, synchronized=False)
+
+    def launch(milliseconds):
+        state.synchronized = False
+        if state.capturing is None:
+            state.now += milliseconds
+        else:
+            state.capturing.append(milliseconds)
+
+    class Event:
+        def __init__(self, enable_timing):
+            assert enable_timing
+
+        def record(self):
+            self.at = state.now
+
+        def elapsed_time(self, end):
+            assert state.synchronized
+            return end.at - self.at
+
+    class Graph(list):
+        def replay(self):
+            launch(sum(self))
+
+        def pool(self):
+            return None
+
+    @contextmanager
+    def capture(graph, pool, stream):
+        state.capturing = graph
+        yield
+        state.capturing = None
+
+    stream = SimpleNamespace(wait_stream=lambda other: None)
+    names = {"Event": Event, "CUDAGraph": Graph, "graph": capture, "stream": nullcontext}
+    names |= {"Stream": lambda: stream, "current_stream": lambda: stream}
+    for name, value in {**names, "synchronize": lambda: setattr(state, "synchronized", True)}.items():
+        monkeypatch.setattr(torch.cuda, name, value)
+    state.launch = launch
+    return state
+
+
+def test_events_leave_out_the_flush_and_the_preparation(gpu):
+    flush = SimpleNamespace(zero_=lambda: gpu.launch(100))
+    timer = cuda._event_timer(Work(lambda: gpu.launch(2), lambda: gpu.launch(30)), flush)
+    assert timer(3) == pytest.approx(0.002)
+    assert gpu.now == 3 * 132
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_a_graph_is_timed_for_each_call(gpu, prepared):
+    timer = cuda._graph_timer(Work(lambda: gpu.launch(2), (lambda: gpu.launch(30)) if prepared else None))
+    assert [timer(5), timer(5), timer(1)] == pytest.approx([0.002] * 3)
+
+
+def test_a_graph_refuses_a_setup():
+    with pytest.raises(AccelError, match="cannot replay setup="):
+        cuda._graph_timer(Work(int, replayable=False))
+
+
+def test_leases_name_the_physical_device(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 2")
+    assert [cuda.CudaBackend("cuda").resource(index) for index in range(2)] == ["cuda-5", "cuda-2"]
+
+
+def test_cudas_flags_are_set_and_put_back(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "benchmark", True)
+
+    def flags():
+        cudnn, workspace = torch.backends.cudnn, os.environ.get("CUBLAS_WORKSPACE_CONFIG")
+        return cudnn.deterministic, cudnn.benchmark, cudnn.allow_tf32, workspace
+
+    before = flags()
+    with deterministic("cuda"), cuda.CudaBackend("cuda").float32_matmuls(tf32=False):
+        assert flags() == (True, False, False, ":4096:8")
+    assert flags() == before
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("timer", ["events", "cudagraph", "wall"])
+def test_every_timer_and_mode_on_a_real_gpu(run, timer):
+    source = """
+        @pytest.mark.accel(mode=["fwd", "bwd", "fwd_bwd"])
+        def test_a(accelbench):
+            measured = accelbench(torch.nn.Linear(4096, 4096), torch.randn(4096, 4096))
+            assert measured.peak_memory and measured.tflops < 10_000
+    """
+    run(source, "--accel=cuda", f"--accel-timer={timer}", "--accel-verify", fresh=True).passes(3)

@@ -1,0 +1,88 @@
+"""TPU detection on made-up PCI trees. No test here starts a runtime."""
+
+import importlib.metadata
+import importlib.util
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from pytest_accelbench.backends import tpu
+from pytest_accelbench.backends.registry import Registry
+from pytest_accelbench.backends.xla.backend import XlaBackend
+
+
+@pytest.fixture
+def host(tmp_path, monkeypatch):
+    def make(devices, **packages):
+        for slot, ids in enumerate(devices):
+            (tmp_path / f"0000:00:0{slot}.0").mkdir()
+            for name, value in zip(("vendor", "device"), ids, strict=False):
+                (tmp_path / f"0000:00:0{slot}.0" / name).write_text(f"{value}\n")
+
+        def version(name):
+            if name not in packages:
+                raise importlib.metadata.PackageNotFoundError(name)
+            return packages[name]
+
+        monkeypatch.setattr(tpu, "PCI_DEVICES", tmp_path)
+        monkeypatch.setattr(importlib.util, "find_spec", lambda name: packages.get(name))
+        monkeypatch.setattr(importlib.metadata, "version", version)
+        monkeypatch.delenv("PJRT_DEVICE", raising=False)
+        return Registry(list, None)
+
+    return make
+
+
+CHIPS = [("0x1ae0", "0x0063")] * 4
+XLA = {"torch_xla": torch.__version__, "libtpu": "1"}
+
+
+def test_other_google_hardware_is_no_tpu(host):
+    registry = host([("0x1ae0", "0x0042"), ("0x8086", "0x0063"), ("0x1ae0",)], **XLA)
+    assert "no TPU chip" in registry.find("tpu").missing()
+    assert registry.find("auto").name != "tpu"
+    assert registry.emulate(registry.find("tpu")).id == "xla"
+
+
+def test_chips_go_through_torch_xla(host, monkeypatch):
+    monkeypatch.setenv("TPU_VISIBLE_CHIPS", "1,3")
+    backend = host(CHIPS, **XLA).find("auto")
+    assert (type(backend), backend.id, backend.exclusive, backend.count()) == (XlaBackend, "tpu", True, 2)
+    assert (backend.resource(1), backend.environment(1)["TPU_VISIBLE_CHIPS"]) == ("tpu-3", "3")
+
+
+def test_torch_tpu_is_preferred_and_is_given_the_results_to_wait_for(host, monkeypatch):
+    backend = host(CHIPS, torch_tpu="0.2.0", **XLA).find("tpu")
+    assert (type(backend), backend.default_compiler, backend.device_name()) == (tpu.TorchTpuBackend, "tpu", "TPU v5e")
+
+    class OnTpu(torch.Tensor):
+        device = SimpleNamespace(type="tpu")
+
+    calls, result = [], torch.ones(1).as_subclass(OnTpu)
+    sync = SimpleNamespace(synchronize=lambda tensors, wait: calls.append((len(tensors), wait)))
+    monkeypatch.setitem(sys.modules, "torch_tpu._internal", SimpleNamespace(sync=sync))
+    monkeypatch.setattr(torch.accelerator, "synchronize", lambda *device: calls.append("accelerator"))
+    backend.wait({"a": [result, torch.ones(1)]})
+    assert (calls[0], calls[-1]) == ((1, True), "accelerator")
+
+
+@pytest.mark.parametrize(
+    ("packages", "phrase"),
+    [
+        ({}, "torch_xla is not installed"),
+        ({"torch_xla": "1.13.0"}, "torch_xla 1.13.0 does not work with torch"),
+        ({"torch_xla": torch.__version__}, "libtpu is not installed"),
+    ],
+)
+def test_missing_software_is_named_and_real_chips_are_never_emulated(host, packages, phrase):
+    registry = host(CHIPS, **packages)
+    assert phrase in registry.find("tpu").missing()
+    assert registry.emulate(registry.find("tpu")) is None
+
+
+def test_the_tpu_plugin_is_never_started_blind(host, monkeypatch):
+    registry = host([], **XLA)
+    monkeypatch.setattr("os.environ", {"PJRT_DEVICE": "TPU"})  # Not the real environment.
+    assert "unset it" in registry.find("xla").missing()

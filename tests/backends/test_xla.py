@@ -1,0 +1,69 @@
+import pytest
+
+pytestmark = pytest.mark.xla
+
+
+def test_timing_on_xla_beside_the_cpu(run, pytester):
+    ran = run(
+        """
+        import itertools, os, threading
+        @pytest.mark.accel(mode=["bwd", "fwd_bwd"])
+        def test_backward(accelbench, device):
+            measured = accelbench.using(reference=torch.matmul)(torch.mm, torch.randn(8, 8), torch.randn(8, 8))
+            assert len(measured.grads) == 2 and measured.output.device == device
+        @pytest.mark.accel(device="xla")
+        class TestXla:
+            def test_each_call_runs_its_own_graph(self, accelbench, accel_metrics):
+                calls = itertools.count()
+                measured = accelbench(lambda x: (next(calls), x @ x)[1], torch.randn(16, 16))
+                accel_metrics.assert_metric("ExecuteTime", of="count", at_least=next(calls) - 1)  # Bar the census.
+                assert measured.counts.graphs == 1 and measured.counts.collectives == 0 and measured.peak_memory is None
+            def test_the_graph_log_stays_out_of_timed_work(self, accelbench, accel_metrics):
+                measured = accelbench(torch.cos, torch.randn(4))
+                with pytest.raises(AssertionError, match=r"the program of \\d+ of \\d+ executed graphs is not known"):
+                    accel_metrics.assert_collectives(all_reduce=0)
+            @pytest.mark.parametrize("hit", [False, True])
+            def test_compile_time(self, accelbench, hit):
+                assert (accelbench(torch.tanh, torch.randn(5, 7)).compile_time is None) == hit
+            @pytest.mark.accel(mode="fwd_bwd", compile=["eager", "default"])
+            def test_training(self, accelbench):
+                accelbench.using(optimizer=torch.optim.Adam)(torch.nn.Linear(4, 4), torch.randn(2, 4))
+            def test_counts(self, accelbench):
+                counts = accelbench(lambda x: x * x.float().sum().item(), torch.randn(4)).counts
+                assert (counts.graphs, counts.graph_breaks, counts.bytes_to_host, counts.fallbacks) == (2, 1, 4, 0)
+            def test_in_place(self, accelbench, device):
+                x = torch.ones(2, dtype=torch.bfloat16).to(device)
+                assert accelbench(lambda x: x.mul_(2), x).output.tolist() == [2, 2] and x.tolist() == [1, 1]
+            def test_dropped(self, accelbench): accelbench(lambda x: (x @ x, None)[1], torch.randn(4, 4))
+            def test_on_the_host(self, accelbench):
+                x = torch.ones(2)
+                accelbench(lambda: x + x)
+            def test_new_shapes(self, accelbench):
+                sizes = itertools.count(1)
+                accelbench.using(setup=lambda: ((torch.ones(next(sizes)),), {}))(torch.neg)
+            def test_memory(self, accelbench): accelbench(lambda x: x.expand(2**22, 2**22) * 2, torch.randn(1))
+            def test_after(self, accelbench): accelbench(torch.sin, torch.randn(4))
+        """,
+        "--accel=cpu,xla",
+        "--accel-profile=profiles",
+        fresh=True,
+    )
+    ran.fails("test_dropped", "executed nothing on xla").fails("test_on_the_host", "ran on cpu")
+    ran.fails("test_new_shapes", "still compiling").fails("test_memory", "Out of memory on xla")
+    assert list(ran.outcomes().values()).count("passed") == 13, ran.output
+    assert "test_training[xla-fwd_bwd-amp_bf16-openxla]" in ran.rows
+    (hlo,) = (pytester.path / "profiles").glob("test_after*.hlo.txt")
+    assert "sine(" in hlo.read_text()
+    assert "CompileTime" in hlo.with_name(hlo.name.replace("hlo", "metrics")).read_text()
+
+
+def test_an_emulated_tpu_is_called_xla_everywhere(run):
+    source = """
+        @pytest.mark.accel(device="tpu")
+        def test_a(accelbench): accelbench(torch.sin, torch.ones(2))
+    """
+    ran = run(source, "--accel=tpu", "--accel-missing=emulate", "--accel-verify", fresh=True).passes(1)
+    figures = ran.figures("test_a[xla-fwd-bf16-eager]")
+    assert (figures["device"], figures["emulated"], figures["checked"]) == ("xla", True, ["its eager run on cpu"])
+    assert "xla (emulated, in place of an absent tpu)" in ran.output
+    assert "8 virtual devices" in ran.output

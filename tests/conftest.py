@@ -1,0 +1,129 @@
+import importlib.util
+import json
+import os
+import sys
+import textwrap
+import xml.etree.ElementTree as ET
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from _pytest.pytester import SysModulesSnapshot
+
+HELPERS = Path(__file__).parent / "helpers"
+PRELUDE = "import pytest, torch, scripted\nfrom scripted import spend\n"
+HAS_XLA = importlib.util.find_spec("torch_xla") is not None
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("xla") and not HAS_XLA:
+        pytest.skip("torch_xla is not installed")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and item.get_closest_marker("xla") and os.environ.get("ACCELBENCH_REQUIRE_XLA"):
+        report.outcome, report.longrepr = "failed", f"This environment must run the XLA tests: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _own_host(monkeypatch, tmp_path_factory):
+    """Give each test's runs their own locks, and nothing of the run that they are inside."""
+    monkeypatch.setenv("ACCELBENCH_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+    monkeypatch.setenv("COLUMNS", "200")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    for name in [name for name in os.environ if name.startswith("PYTEST_XDIST")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PYTHONPATH", str(HELPERS), prepend=os.pathsep)
+    monkeypatch.syspath_prepend(HELPERS)
+    temporary = str(tmp_path_factory.getbasetemp())
+
+    def forget_test_modules(_):
+        # pytester would also unload torch's modules, which cannot be imported twice.
+        for name, module in list(sys.modules.items()):
+            if str(vars(module).get("__file__") if type(module) is type(sys) else "").startswith(temporary):
+                del sys.modules[name]
+
+    monkeypatch.setattr(SysModulesSnapshot, "restore", forget_test_modules)
+
+
+@dataclass
+class Ran:
+    status: int
+    output: str
+    #: By test name: "passed", "skipped", "failure" or "error", and the text that came with it.
+    tests: dict
+    rows: dict
+
+    def outcomes(self):
+        return {name: outcome for name, (outcome, _) in self.tests.items()}
+
+    def passes(self, count):
+        assert (self.status, list(self.outcomes().values())) == (0, ["passed"] * count), self.output
+        return self
+
+    def fails(self, name, *phrases):
+        (outcome, text), *others = [each for key, each in self.tests.items() if name in (key, key.partition("[")[0])]
+        assert not others
+        assert self.status == 1, self.output
+        assert outcome in ("failure", "error"), self.output
+        for phrase in phrases:
+            assert phrase in text, text
+        return self
+
+    def refuses(self, *phrases):
+        assert (self.status, self.tests) == (4, {}), self.output
+        for phrase in phrases:
+            assert phrase in self.output, self.output
+
+    def figures(self, name):
+        (row,) = [row for key, row in self.rows.items() if name in (key, key.partition("[")[0])]
+        return row["extra_info"]["accelbench"]
+
+
+def read_run(status, output, directory):
+    junit, saved = directory / "junit.xml", directory / "rows.json"
+    tests, rows = {}, []
+    for case in ET.parse(junit).iter("testcase") if junit.exists() else ():
+        events = [each for each in case if each.tag in ("failure", "error", "skipped")]
+        text = "\n".join(f"{each.get('message')}\n{each.text}" for each in events)
+        if case.get("name"):
+            tests[case.get("name")] = (events[0].tag if events else "passed", text)
+    if saved.exists() and saved.stat().st_size:
+        rows = json.loads(saved.read_text(), parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))[
+            "benchmarks"
+        ]
+    junit.unlink(missing_ok=True)
+    saved.unlink(missing_ok=True)
+    return Ran(status, output, tests, {row["name"]: row for row in rows})
+
+
+@pytest.fixture
+def run(pytester, tmp_path_factory):
+    """Write `source` as test_it.py, if given, and run pytest on it: in this process, unless `fresh` or `via`."""
+    directory = tmp_path_factory.mktemp("results")
+
+    def run(source, *args, fresh=False, via=(), prelude=PRELUDE, cwd=None):
+        if source:
+            (pytester.path / "test_it.py").write_text(prelude + textwrap.dedent(source))
+        files = f"--junitxml={directory / 'junit.xml'}", f"--benchmark-json={directory / 'rows.json'}"
+        args = ("-p", "scripted", "-p", "no:hypothesispytest", "--benchmark-max-time=0.005", *files, *args)
+        os.chdir(cwd or pytester.path)
+        if fresh or via:
+            result = pytester.run(sys.executable, *via, "-m", "pytest", *args, timeout=900)
+        else:
+            result = pytester.runpytest_inprocess(*args, no_reraise_ctrlc=True)
+        return read_run(result.ret, "\n".join([*result.outlines, *result.errlines]), directory)
+
+    return run
+
+
+@pytest.fixture
+def fakedev():
+    import torch.utils.backend_registration
+
+    if not hasattr(torch.utils.backend_registration, "_setup_privateuseone_for_python_backend"):
+        pytest.skip("this torch cannot register a device from Python")
+    return "-p", "fakedev", "--accel=fakedev", "--accel-precision=fp32"

@@ -1,0 +1,145 @@
+import pytest
+
+
+def test_every_verdict_and_nothing_of_the_users_is_touched(project):
+    def tests(size, raises):
+        return f"""
+        def test_inputs(benchmark): benchmark(lambda rows: lib.work("same"), [0] * {size})
+        def test_base_fails(benchmark): benchmark(lib.work, "same"); assert not {raises}, "broken at the base"
+        @pytest.mark.accel(threshold="50%")
+        def test_lenient(benchmark): benchmark(lib.work, "slower")
+        def test_pedantic(benchmark):
+            def setup(): return scripted.spend(1) or (("slower",), {{}})
+            assert benchmark.pedantic(lib.work, setup=setup, teardown=lambda name: scripted.spend(1)) == "slower"
+        def test_ordinary():
+            with open({str(project.path / ".git" / "runs")!r}, "a") as runs: runs.write("x")
+        """
+
+    project.costs(same=1, slower=1, faster=1, slightly=1, gone=1)
+    project.tests(more=tests(2, True))
+    project.write(".gitattributes", "test_ops.py export-ignore")
+    project.commit()
+    project.git("checkout", "-qb", "feature")
+    project.git("checkout", "-q", "main")
+    project.costs(same=9)  # Work on main since the branch left it must not count.
+    project.commit()
+    project.git("checkout", "-q", "feature")
+    project.costs(same=1, slower=1.2, faster=0.5, slightly=1.02, added=1)
+    project.git("add", "lib.py")
+    project.tests(more=tests(3, False))
+
+    def state():
+        return [
+            project.git(*each) for each in (("diff",), ("diff", "--cached"), ("stash", "list"), ("worktree", "list"))
+        ]
+
+    before = state()
+    ran = project.gate(fresh=True)
+    assert ran.verdicts == {
+        **{"test_op[same]": "unchanged", "test_op[slightly]": "unchanged", "test_lenient": "unchanged"},
+        **{"test_op[slower]": "regressed", "test_pedantic": "regressed", "test_op[faster]": "improved"},
+        **{"test_op[added]": "new", "test_op[gone]": "removed"},
+        **{"test_inputs": "incomparable", "test_base_fails": "incomparable"},
+    }, ran.output
+    ran.fails("test_op[slower]", "regressed +20.0% (+20.0% to +20.0%)", "1 ms -> 1.2 ms", "over 3 process pairs")
+    assert "the base side fails: AssertionError: broken at the base" in ran.output
+    assert "(0, 0) at the base, (0, 0, 0) now" in ran.output
+    assert ran.figures("test_op[slower]")["gate"]["verdict"] == "regressed"
+    assert (project.path / ".git" / "runs").read_text() == "x"
+    assert state() == before
+    again = project.gate("--lf")
+    assert (again.status, list(again.tests)) == (1, ["test_op[slower]", "test_pedantic"])
+
+
+def test_a_slowdown_is_accepted_by_flag_or_trailer_and_still_shown(simple):
+    simple.git("checkout", "-qb", "feature")
+    simple.costs(a=2)
+    assert simple.gate("--accel-gate-accept=test_op[b]").status == 1
+    assert simple.gate("--accel-gate-accept=*::test_op[a*]").passes(1).verdicts == {
+        "test_op[a]": "regressed (accepted)"
+    }
+    simple.commit("Slow down\n\nAccel-Accept: test_op")
+    assert simple.gate("-n2").passes(1).verdicts == {"test_op[a]": "regressed (accepted)"}
+
+
+def test_running_out_of_time_is_inconclusive_and_fails_only_if_strict(simple):
+    simple.costs(a=2)
+    assert simple.gate("--accel-gate-time=1ms").passes(1).verdicts == {"test_op[a]": "inconclusive"}
+    simple.gate("--accel-gate-time=1ms", "--accel-gate-strict").fails("test_op[a]", "--accel-gate-time ran out")
+
+
+def test_nothing_compared_is_a_failure_unless_all_is_new(simple):
+    simple.tests("test_new.py")
+    assert simple.gate("test_new.py::test_op").passes(1).verdicts == {"test_op[a]": "new"}
+    simple.costs(renamed=1)
+    for args in (["test_ops.py"], ["-k", "nothing"]):
+        ran = simple.gate(*args)
+        assert ran.status == 1
+        assert "nothing was compared. This is not a regression" in ran.output
+
+
+def test_a_test_named_on_the_command_line_selects_on_both_sides(project):
+    project.costs(a=1, b=1)
+    project.tests()
+    project.commit()
+    assert project.gate(f"{project.path}/test_ops.py::test_op[a]").passes(1).verdicts == {"test_op[a]": "unchanged"}
+
+
+TORCH = """
+    import pytest, torch, scripted
+    CHANGED = {changed}
+    pytestmark = pytest.mark.benchmark(timer=scripted.clock)
+    def test_memory(accelbench):
+        accelbench(lambda x: scripted.spend(0.001) or (x.cos().cos() if CHANGED else x.cos()), torch.ones(2**18))
+    def test_compare(accelbench):
+        def costing(seconds): return lambda x: scripted.spend(seconds) or x.sin()
+        accelbench.compare({{"a": costing(0.001), "b": costing(0.002 if CHANGED else 0.001)}}, torch.ones(2))
+    def test_fresh_memory(accelbench):
+        seen, layer = set(), torch.nn.Linear(2, 2)
+        accelbench(lambda layer, x: scripted.spend(0.001) or seen.add((layer.weight.data_ptr(), x.data_ptr())), layer, torch.ones(2))
+        assert min(len(set(each)) for each in zip(*seen)) > 2
+"""
+
+
+def test_our_own_cases_with_counts_and_several_rows(project):
+    project.write("test_torch.py", TORCH.format(changed=False))
+    project.commit()
+    project.write("test_torch.py", TORCH.format(changed=True))
+    ran = project.gate()
+    ran.fails("test_memory", "peak_memory 1 MiB -> 2 MiB", "ops 1 -> 2", "operators: ")
+    ran.fails("test_compare", "b: regressed +100.0%")
+    assert list(ran.verdicts.values()) == ["regressed", "regressed", "unchanged", "unchanged"], ran.output
+    assert len(ran.rows) == 4
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("xla", marks=pytest.mark.xla)])
+def test_a_new_collective_is_a_regression(project, device):
+    source = """
+        import pytest, torch
+        from pytest_accelbench import shard
+        @pytest.mark.spmd
+        def test_a(accelbench, mesh):
+            accelbench(lambda x: shard(x.sum(0), mesh, (None,)) if {} else x * 2, shard(torch.randn(8, 8), mesh, ("data", None)))
+    """
+    project.write("test_it.py", source.format(False))
+    project.commit()
+    project.write("test_it.py", source.format(True))
+    project.gate(f"--accel={device}", fresh=device == "xla").fails("test_a", "collectives 0 -> 1")
+
+
+def test_sides_that_do_not_fit_together_alternate(project):
+    source = f"""
+        import fcntl, pytest, scripted, lib
+        @pytest.mark.benchmark(timer=scripted.clock)
+        def test_big(benchmark):
+            with open({str(project.path / ".git" / "memory")!r}, "w") as memory:
+                try: fcntl.flock(memory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except OSError: raise MemoryError from None
+                benchmark(lib.work, "a")
+    """
+    project.write("test_it.py", source)
+    project.costs(a=1)
+    project.commit()
+    project.costs(a=2)
+    ran = project.gate().fails("test_big", "regressed +100.0%")
+    assert "its processes will alternate" in ran.output

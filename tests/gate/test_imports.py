@@ -1,0 +1,105 @@
+"""The base side runs the base's code, or the gate refuses."""
+
+import os
+import shutil
+import site
+import subprocess
+import sys
+
+import pytest
+
+FINDER = """
+import importlib.util, sys
+class Finder:
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        return importlib.util.spec_from_file_location(name, {!r}) if name == "lib" else None
+sys.meta_path.append(Finder)
+"""
+
+
+@pytest.fixture
+def elsewhere(tmp_path_factory, monkeypatch):
+    """A directory on the path, outside the project, as site-packages is."""
+    path = tmp_path_factory.mktemp("site")
+    monkeypatch.setenv("PYTHONPATH", str(path), prepend=os.pathsep)
+    return path
+
+
+@pytest.fixture
+def src_layout(project):
+    project.costs("python/src/lib/__init__.py", a=1)
+    project.tests("python/tests/test_ops.py")
+    project.write("python/pytest.ini", "[pytest]")
+    project.commit()
+    project.costs("python/src/lib/__init__.py", a=2)
+    return project.path / "python"
+
+
+@pytest.mark.parametrize("install", ["path", "finder", "links", "variable"])
+def test_an_editable_src_layout_below_the_top(project, src_layout, elsewhere, monkeypatch, install):
+    source = src_layout / "src"
+    if install == "variable":
+        monkeypatch.setenv("PYTHONPATH", "src", prepend=os.pathsep)
+    elif install == "links":
+        (elsewhere / "lib").mkdir()
+        (elsewhere / "lib/__init__.py").symlink_to(source / "lib/__init__.py")
+    else:
+        code = (
+            FINDER.format(str(source / "lib/__init__.py"))
+            if install == "finder"
+            else f"import sys; sys.path.append({str(source)!r})"
+        )
+        (elsewhere / "sitecustomize.py").write_text(code)
+    project.gate(fresh=True, cwd=src_layout).fails("test_op[a]", "regressed +100.0%")
+
+
+def test_one_installed_copy_for_both_sides_is_refused(project, src_layout, elsewhere):
+    shutil.copytree(src_layout / "src/lib", elsewhere / "lib")
+    project.gate(fresh=True, cwd=src_layout).refuses("Both sides imported lib from", "pip install -e")
+
+
+def test_a_module_forced_in_from_the_other_tree_is_refused(simple):
+    loader = f"""
+        import importlib.util, sys
+        spec = importlib.util.spec_from_file_location("lib", {str(simple.path / "lib.py")!r})
+        sys.modules["lib"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["lib"])
+    """
+    simple.write("conftest.py", loader)
+    simple.commit()
+    simple.gate().refuses("The base side imported lib from the other tree")
+
+
+def test_a_directory_works_without_git(simple, tmp_path):
+    shutil.rmtree(simple.path / ".git")
+    shutil.copytree(simple.path, tmp_path / "old tree")
+    simple.costs(a=2)
+    simple.gate(ref=tmp_path / "old tree").fails("test_op[a]", "regressed +100.0%")
+    simple.gate().refuses("'main' is not a directory", "no git history")
+
+
+def test_the_setup_command_builds_the_base(project):
+    project.write(".gitignore", "lib.py")
+    project.costs("lib.in", a=1)
+    project.tests()
+    project.commit()
+    project.costs(a=2)
+    unbuilt = project.gate()
+    assert (unbuilt.status, unbuilt.verdicts) == (1, {"test_op[a]": "incomparable"})
+    assert "No module named 'lib'" in unbuilt.output
+    project.gate("--accel-gate-setup=cp lib.in lib.py").fails("test_op[a]", "regressed +100.0%")
+    project.gate("--accel-gate-setup=echo no compiler; exit 3").refuses("no compiler", "exited with status 3")
+
+
+def test_the_base_can_run_in_an_environment_without_the_plugin(project, tmp_path):
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "old env"], check=True)
+    (packages,) = (tmp_path / "old env").glob("lib/python*/site-packages")
+    for entry in os.scandir(site.getsitepackages()[0]):
+        if "accelbench" not in entry.name:
+            (packages / entry.name).symlink_to(entry.path)
+    project.costs(a=2)
+    project.write("lib.py", (project.path / "lib.py").read_text() + "import sys\nCOSTS['a'] -= 'old env' in sys.prefix")
+    project.tests()
+    project.gate(f"--accel-gate-python={tmp_path / 'old env'}", ref=".").fails("test_op[a]", "regressed +100.0%")
+    project.gate("--accel-gate-python=/no/such/python", ref=".").refuses("is neither a Python nor")

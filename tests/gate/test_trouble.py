@@ -1,0 +1,110 @@
+"""Whatever goes wrong, the message cannot be taken for a regression, and nothing is left behind."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+
+def test_an_unknown_ref(simple):
+    simple.gate(ref="mian").refuses("this is not a regression", "'mian' is neither a git ref nor a directory")
+    simple.gate(ref="--help").refuses("neither a git ref")
+    simple.gate("--benchmark-disable").refuses("Benchmarks are off")
+
+
+def test_a_shallow_clone_is_told_what_to_fetch(simple, tmp_path):
+    simple.git("checkout", "-qb", "feature")
+    simple.commit()
+    clone = tmp_path / "clone"
+    simple.git("clone", "-q", "--depth=1", "--branch=feature", simple.path.as_uri(), clone)
+    command = "git fetch --unshallow origin +main:refs/remotes/origin/main"
+    simple.gate(ref="origin/main", cwd=clone).refuses("shallow", command)
+    simple.git("fetch", "--depth=1", "origin", "+main:refs/remotes/origin/main", cwd=clone)
+    simple.gate(ref="origin/main", cwd=clone).refuses("too shallow to hold the merge base", command)
+    simple.git(*command.split()[1:], cwd=clone)
+    simple.gate(ref="origin/main", cwd=clone).passes(1)
+
+
+def test_no_git_program(simple, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    simple.gate().refuses("git cannot be run")
+
+
+def test_a_side_that_crashes_or_hangs_costs_one_test(project):
+    def tests(side):
+        return f"""
+        import os, signal, time
+        def crash_on(side): return lambda: os.kill(os.getpid(), signal.SIGSEGV) if side == {side!r} else lib.work("a")
+        def test_base_crashes(benchmark): benchmark(crash_on("base"))
+        def test_head_crashes(benchmark): benchmark(crash_on("head"))
+        def test_base_hangs(benchmark): benchmark(lambda: time.sleep(1000) if {side!r} == "base" else lib.work("a"))
+        def test_last(benchmark): benchmark(lib.work, "a")
+        """
+
+    project.costs(a=1)
+    project.tests(more=tests("base"))
+    project.commit()
+    project.tests(more=tests("head"))
+    ran = project.gate("--accel-timeout=15s")
+    ran.fails("test_head_crashes", "not a slowdown", "head side died from SIGSEGV")
+    assert list(ran.outcomes().values()).count("passed") == 4
+    assert list(ran.verdicts.values()) == ["incomparable"] * 3 + ["unchanged"] * 2
+    assert "base side gave no sign of life after 15 s" in ran.output
+
+
+def test_a_base_that_cannot_start(simple):
+    simple.write("conftest.py", "raise RuntimeError('broken conftest')")
+    simple.commit()
+    simple.write("conftest.py", "")
+    simple.gate().refuses("The base side never got to its tests", "broken conftest")
+
+
+def until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def is_gone(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] == "Z"
+    except OSError:
+        return True
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
+def test_a_signal_leaves_no_process_running_or_stopped(project, tmp_path, number):
+    source = f"""
+        import os, pathlib, time
+        def test_a(benchmark):
+            pathlib.Path({str(tmp_path)!r}, f"{{os.getpid()}}.pid").touch()
+            calls = []
+            def work():
+                calls.append(1)
+                if len(calls) > 1:  # The other side is stopped by now.
+                    pathlib.Path({str(tmp_path)!r}, "timing").touch()
+                    time.sleep(1000)
+            benchmark(work)
+    """
+    project.write("test_it.py", source)
+    project.commit()
+    # Nothing can clean up after SIGKILL, so that run gets a temporary directory which is not checked.
+    environment = {**os.environ, **({"TMPDIR": str(tmp_path)} if number == signal.SIGKILL else {})}
+    start = "import signal, pytest; signal.signal(signal.SIGINT, signal.default_int_handler); exit(pytest.main())"
+    command = [sys.executable, "-c", start, "--accel-gate=main"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+        until((tmp_path / "timing").exists)
+        process.send_signal(number)
+        output = process.communicate()[0]
+    pids = [path.stem for path in tmp_path.glob("*.pid")]
+    assert len(pids) == 2
+    until(lambda: all(map(is_gone, pids)))
+    if number != signal.SIGKILL:
+        assert process.returncode == 2
+        assert "there is no verdict" in output

@@ -1,0 +1,75 @@
+"""The decision rule, on a seeded simulation of a noisy machine."""
+
+import math
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from pytest_accelbench.gate.pairing import paired
+from pytest_accelbench.gate.verdict import Replicate, decide, difference, moved_counts
+
+
+def replicate(noise, slowdown, bias):
+    """One pair of processes: drift, heavy tails, and a bias for each process and each allocation."""
+    allocations, slices = 6, 4
+    drift = np.cumsum(noise.normal(0, 0.02, (allocations, slices, 2))).reshape(allocations, slices, 2)
+    luck = bias * (noise.standard_t(3, 2) / 2 + noise.standard_t(3, (allocations, 1, 2)))
+    luck = luck + 0.6 * (noise.random(2) < 0.01)  # Now and then a process is far off for all its life.
+    jitter = 0.01 * np.abs(noise.standard_t(2, drift.shape))
+    first = noise.integers(2, size=(allocations, slices, 1))
+    drift = np.where(first, drift, drift[..., ::-1])
+    times = np.exp(np.minimum(drift + luck + jitter, 50)) * [1, 1 + slowdown]
+    return paired(times[..., 0].tolist(), times[..., 1].tolist())
+
+
+def verdict(noise, slowdown, cases, most_pairs=15):
+    bias, replicates = noise.choice([0.005, 0.01, 0.04], p=[0.45, 0.45, 0.1]), []
+    for _ in range(most_pairs):
+        replicates.append(replicate(noise, slowdown, bias))
+        if (name := decide(replicates, 0.05, cases).name) != "inconclusive":
+            break
+    return name
+
+
+def test_at_most_one_suite_in_a_hundred_is_falsely_red():
+    noise = np.random.default_rng(0)
+    suites = [Counter(verdict(noise, 0.0, 200) for _ in range(200)) for _ in range(100)]
+    assert sum("regressed" in suite for suite in suites) <= 1
+    assert sum(suite["inconclusive"] for suite in suites) <= 0.1 * 100 * 200
+
+
+def test_a_real_slowdown_is_caught_and_hardly_ever_called_unchanged():
+    noise = np.random.default_rng(1)
+    found = Counter(verdict(noise, 0.10, 200) for _ in range(400))
+    assert found["regressed"] >= 0.85 * 400
+    assert found["unchanged"] <= 2
+    assert Counter(verdict(noise, 0.05, 200) for _ in range(400))["unchanged"] <= 0.05 * 400
+
+
+@pytest.mark.parametrize(
+    ("changes", "name"),
+    [
+        ([1.0, 1.0], "inconclusive"),
+        ([1.0, 1.0, 1.0], "regressed"),
+        ([0.03, 0.03, 0.03], "unchanged"),
+        ([-0.2, -0.2, -0.2], "improved"),
+        ([0.2] * 12 + [0.0], "inconclusive"),
+        ([0.78, 0.0, 0.0], "inconclusive"),
+    ],
+)
+def test_verdicts(changes, name):
+    assert decide([Replicate(math.log1p(each), 1e-6) for each in changes], 0.05, 6).name == name
+
+
+def test_counts_need_no_statistics():
+    base = {"counts": {"graphs": 1, "ops": 3, "fallbacks": None, "collectives": 2}, "peak_memory": 1000}
+    head = {"counts": {"graphs": 2, "ops": 9, "fallbacks": 1, "collectives": 1}, "peak_memory": 1040}
+    moved = ["ops 3 -> 9", "collectives 2 -> 1", "peak_memory 1000 B -> 1.02 KiB"]
+    assert moved_counts(base, head, 0.05) == (["graphs 1 -> 2"], moved)
+    assert moved_counts(base, head, 0.03)[0] == ["graphs 1 -> 2", moved[-1]]
+
+
+def test_other_settings_are_incomparable():
+    sides = [{"inputs": "", "settings": {"timer": timer}} for timer in ("wall", "events")]
+    assert difference(*sides) == "the settings differ: timer was wall and is events"

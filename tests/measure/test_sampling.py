@@ -1,0 +1,82 @@
+import itertools
+import random
+from statistics import median
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pytest_accelbench.errors import AccelError
+from pytest_accelbench.measure.sampling import Plan, Turns, sample
+from pytest_accelbench.stats import median_interval
+
+
+class Scripted:
+    """A subject whose calls take scripted times, on a clock of its own."""
+
+    key = ""
+
+    def __init__(self, times):
+        self.times, self.now = iter(times), 0.0
+
+    def time(self, calls):
+        each = next(self.times)
+        self.now += calls * (each if each > 0 else 1e-7)
+        return each
+
+    def sampled(self, **plan):
+        return sample([self], Plan(**plan), Turns(), lambda: self.now)[0]
+
+
+def test_steady_times_stop_early():
+    subject = Scripted(itertools.repeat(1e-3))
+    assert subject.sampled().flags == ()
+    assert 0.25 <= subject.now < 0.3
+
+
+def test_noisy_times_use_the_whole_time_and_are_flagged():
+    noise = random.Random(0)
+    subject = Scripted(iter(lambda: 1e-2 * noise.lognormvariate(0, 0.5), None))
+    assert subject.sampled().flags == ("unsettled",)
+    assert 1 <= subject.now < 1.1
+
+
+def test_a_drift_is_flagged():
+    assert "drifting" in Scripted(1e-3 * (1 + n / 1000) for n in itertools.count()).sampled().flags
+
+
+def test_min_rounds_outranks_max_time():
+    assert len(Scripted(itertools.repeat(1.0)).sampled(min_rounds=7, max_time=0.1).samples) == 7
+
+
+def test_short_calls_are_batched_despite_a_hiccup():
+    assert Scripted(itertools.chain([0.01], itertools.repeat(2e-6))).sampled().calls >= 250
+
+
+@pytest.mark.parametrize("reading", [0.0, float("nan"), float("inf"), -1.0])
+@pytest.mark.parametrize("after", [0, 20])
+def test_a_broken_timer_is_refused(reading, after):
+    with pytest.raises(AccelError, match="The timer read"):
+        Scripted(itertools.chain([1e-3] * after, itertools.repeat(reading))).sampled()
+
+
+def test_the_slowest_rank_is_the_sample():
+    subject = Scripted(itertools.repeat(1e-3))
+    turns = Turns(slowest=lambda value: max(value, 3e-3))
+    assert set(sample([subject], Plan(), turns, lambda: subject.now)[0].samples) == {3e-3}
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(st.lists(st.floats(1e-9, 1e3), min_size=1))
+def test_the_interval_holds_the_median_and_stays_within_the_samples(samples):
+    low, high = median_interval(samples)
+    assert min(samples) <= low <= median(samples) <= high <= max(samples)
+
+
+def test_the_interval_covers_the_truth_when_neighbours_are_correlated():
+    noise, covered = random.Random(1), 0
+    for _ in range(300):
+        samples = list(itertools.accumulate((noise.gauss(0, 1) for _ in range(1000)), lambda a, b: 0.9 * a + b))
+        low, high = median_interval(samples)
+        covered += low <= 0 <= high
+    assert covered >= 0.9 * 300

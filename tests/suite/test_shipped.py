@@ -1,0 +1,74 @@
+"""The shipped suite, run as installed users run it."""
+
+import pkgutil
+
+import pytest
+
+from pytest_accelbench.suite import ops
+
+OPS = [module.name.removeprefix("test_") for module in pkgutil.iter_modules(ops.__path__) if module.name != "common"]
+SUITE = "--pyargs", "pytest_accelbench.suite"
+# Each op is replaced with one that is 10% off, in its result or only in its gradient.
+WRONG = """
+import os, pytest, torch
+def off(y): return y * 1.1 if os.environ["WRONG"] == "result" else y.detach() + (y - y.detach()) * 1.1
+@pytest.fixture(autouse=True)
+def wrong(request, monkeypatch):
+    name = request.function.__name__.removeprefix("test_")
+    right = getattr(request.module, name)
+    def variant(*args):
+        result = right(*args)
+        return tuple(map(off, result)) if isinstance(result, tuple) else off(result)
+    monkeypatch.setattr(request.module, name, variant)
+"""
+SHUFFLE = "import random\ndef pytest_collection_modifyitems(items): random.Random(len(items)).shuffle(items)"
+
+
+@pytest.mark.parametrize(
+    ("wrong", "mode", "phrase"), [("result", "fwd", "output"), ("gradient", "bwd", "the gradient of")]
+)
+def test_a_wrong_variant_of_every_op_is_caught(run, pytester, monkeypatch, wrong, mode, phrase):
+    monkeypatch.setenv("WRONG", wrong)
+    pytester.makepyfile(wrong=WRONG)
+    pytester.syspathinsert()
+    flags = "--accel-precision=fp32,bf16", "--accel-compile=eager", "--benchmark-disable"
+    ran = run(None, "--pyargs", ops.__name__, "-p", "wrong", "-m", mode, *flags)
+    assert len(OPS) == 12
+    for name in OPS:
+        for precision in ("fp32", "bf16"):
+            ran.fails(f"test_{name}[cpu-{mode}-{precision}-eager]", f"disagrees with the reference:\n  {phrase}")
+
+
+def test_the_eager_suite_passes_and_chunking_saves_memory(run):
+    ran = run(None, *SUITE, "--accel-compile=eager", "-m", "not spmd", "--benchmark-min-rounds=1").passes(40)
+    name = "test_fused_linear_cross_entropy[cpu-fwd_bwd-fp32-eager]"
+    assert ran.figures(f"{name}::chunked")["peak_memory"] < ran.figures(f"{name}::torch")["peak_memory"] / 3
+
+
+def test_the_right_ops_raise_no_alarm_at_lower_precision(run):
+    flags = "--accel-precision=bf16,amp", "--accel-compile=eager", "--benchmark-disable"
+    run(None, "--pyargs", ops.__name__, "-m", "fwd_bwd", *flags).passes(24)
+
+
+@pytest.mark.slow
+def test_compiled_cases_pass_with_inductor(run):
+    run(None, *SUITE, "-k", "(geglu or moco) and inductor and fwd_bwd", "--accel-verify", fresh=True).passes(2)
+
+
+def test_the_portable_spmd_tests_pass_on_dtensor(run):
+    ran = run(None, *SUITE, "-m", "spmd", "-k", "not uploads").passes(11)
+    assert len(ran.rows) == 3
+
+
+@pytest.mark.xla
+@pytest.mark.parametrize("devices", [2, 4, 8])
+def test_the_spmd_suite_passes_shuffled_on_xla(run, pytester, devices):
+    pytester.makepyfile(shuffle=SHUFFLE.replace("len(items)", str(devices)))
+    flags = "--accel=tpu", "--accel-missing=emulate", f"--accel-device-count={devices}"
+    run(None, *SUITE, "-p", "shuffle", "-m", "spmd", *flags, fresh=True).passes(16)
+
+
+@pytest.mark.xla
+@pytest.mark.slow
+def test_models_train_on_xla(run):
+    run(None, *SUITE, "--accel=xla", "-k", "(bert and eager or moco and openxla) and fwd_bwd", fresh=True).passes(2)

@@ -1,0 +1,80 @@
+"""The private names of other libraries that the plugin leans on. A failure here says which one has moved."""
+
+import dataclasses
+import inspect
+import pkgutil
+
+import pytest
+import torch
+
+from pytest_accelbench.backends import dispatcher, torch_private
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "_pytest.fixtures:FixtureManager.getfixturedefs",
+        "_pytest.junitxml:xml_key",
+        "_pytest.python:get_direct_param_fixture_func",
+        "_pytest.runner:SetupState.teardown_exact",
+        "_pytest.runner:runtestprotocol",
+        "pytest_benchmark.fixture:BenchmarkFixture._raw",
+        "pytest_benchmark.fixture:BenchmarkFixture._raw_pedantic",
+        "torch._dynamo.utils:counters",
+        "torch._dynamo.utils:get_compilation_metrics",
+        "torch._functorch.config:donated_buffer",
+        "torch.compiler.config:cache_key_tag",
+        "torch.distributed._functional_collectives:AsyncCollectiveTensor.wait",
+        "torch.library:Library._destroy",
+        "torch.utils._python_dispatch:TorchDispatchMode.supports_higher_order_operators",
+        "torch:_C._dispatch_keyset_full_after",
+        "torch:_C._get_privateuse1_backend_name",
+    ],
+)
+def test_the_name_exists(name):
+    assert pkgutil.resolve_name(name) is not None
+
+
+@pytest.mark.parametrize("n", [0])
+def test_pytests_objects_have_the_fields(request, n):
+    assert "_idlist" in {field.name for field in dataclasses.fields(request.node.callspec)}
+    assert "n" in request.node._fixtureinfo.name2fixturedefs
+    assert hasattr(request.config.get_terminal_writer(), "_file")
+    assert all(map(request.config.pluginmanager.has_plugin, ("lfplugin", "nfplugin")))
+
+
+def test_pytest_benchmarks_objects_have_the_fields(request):
+    from pytest_benchmark.fixture import BenchmarkFixture
+
+    source = inspect.getsource(BenchmarkFixture.__init__)
+    fields = ("mode", "max_time", "min_rounds", "min_time", "precision", "confidence", "warmup", "disable_gc", "timer")
+    assert [name for name in fields if f"self._{name} =" not in source] == []
+    session = {"benchmarks", "json", "save", "autosave", "histogram", "compare_fail", "only", "xdist_benchmark_found"}
+    assert session <= vars(request.config._benchmarksession).keys()
+
+
+def test_every_collective_of_torch_is_counted():
+    known = {name for names in dispatcher._COLLECTIVES.values() for name in names}
+    every = {name.removeprefix("c10d::") for name in torch._C._dispatch_get_all_op_names() if name.startswith("c10d::")}
+    assert every - known <= {"barrier", "monitored_barrier_", "check_for_nan"}
+
+
+def test_a_tap_sees_its_operator_until_it_is_removed():
+    seen = []
+    with torch_private.tapped("aten", "copy_", lambda target, *_: seen.append(target.dtype)):
+        assert torch.ones(2).double().tolist() == [1, 1]
+    torch.ones(2).half()
+    assert seen == [torch.float64]
+
+
+@pytest.mark.xla
+def test_torch_xla_has_the_names(pytester):
+    script = """
+        import inspect, re
+        from pytest_accelbench.backends.xla import runtime
+        names = re.findall(r'\\b_XLAC(?:\\.|, ")(\\w+)', inspect.getsource(runtime))
+        assert len(names) > 5 and all(hasattr(runtime._XLAC, name) for name in names), names
+        import torch_xla.distributed.xla_backend as backend
+        assert "self._mesh" in inspect.getsource(backend.ProcessGroupXla)
+    """
+    assert pytester.runpython(pytester.makepyfile(script)).ret == 0
