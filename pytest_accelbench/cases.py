@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pytest
 
 from . import markers
-from .devices import Backend, Choice, devices_of
+from .backends.base import Backend
+from .devices import Choice, devices_of
 from .errors import BadValue
 from .markers import Marks
 from .measure.precision import resolve as resolve_precision
@@ -59,12 +61,14 @@ class Cases:
         if not any(uses_our(metafunc, name) for name in FIXTURES):
             return
         try:
-            marks = self._marks(metafunc.definition)
-            parametrize_in_front(metafunc, CASE, lambda params: self._parameters(metafunc, marks, params))
+            parametrize_in_front(metafunc, CASE, partial(self._parameters, metafunc))
         except BadValue as error:
             self._problems[str(error)] = None
 
-    def _parameters(self, metafunc: pytest.Metafunc, marks: Marks, params: Mapping[str, object]) -> list[Any]:
+    def _parameters(
+        self, metafunc: pytest.Metafunc, params: Mapping[str, object], on_params: Sequence[pytest.Mark]
+    ) -> list[Any]:
+        marks = self._marks(metafunc.definition, on_params)
         measures = uses_our(metafunc, "accelbench")
         shown = {
             "mode": measures or len(marks.mode) > 1,
@@ -123,9 +127,9 @@ class Cases:
                     id_ = "-".join(str(v) for axis, v in {**values, "compile": compiler}.items() if shown.get(axis))
                     yield Spec(backend, mode, precision, compiler, marks, id_, absent or no_precision or no_compiler)
 
-    def _marks(self, node: pytest.Item) -> Marks:
+    def _marks(self, node: pytest.Item, on_params: Sequence[pytest.Mark] = ()) -> Marks:
         try:
-            marks = markers.read(node)
+            marks = markers.read(node, on_params)
             for name in marks.device:
                 self._devices.check_marked(name)
         except BadValue as error:

@@ -59,12 +59,12 @@ _ACCEL: Mapping[str, Callable[[object], Any]] = {
 _BUDGET = {name: parse for name, (parse, _) in FIGURES.items()}
 
 
-def read(node: pytest.Item) -> Marks:
-    """Merge the markers of a test, its class and its module. The closest wins, keyword by keyword."""
+def read(node: pytest.Item, on_params: Iterable[pytest.Mark] = ()) -> Marks:
+    """Merge the markers of a test's parameters, the test, its class and its module. The closest wins, keyword by keyword."""
     settings: dict[str, Any] = {}
     budget: dict[str, float] = {}
-    for owner in node.listchain():
-        settings |= _of_one_node(owner.own_markers, budget)
+    for marks in (*(owner.own_markers for owner in node.listchain()), on_params):
+        settings |= _of_one_node(marks, budget)
     return Marks(**settings, budget=budget)
 
 

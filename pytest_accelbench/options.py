@@ -151,7 +151,7 @@ def add_to(parser: pytest.Parser) -> None:
         else:
             group.addoption(flag(field), action="store_true", default=None, help=text)
         lists = parse in (parse_devices, parse_precisions, parse_compilers, _lines)
-        kind: Any = "linelist" if lists else "bool" if metavar is None else "string"
+        kind: Any = "linelist" if lists else "bool" if metavar is None else str | int | float
         parser.addini(_key(field), f"The default for {flag(field)}.", type=kind, default=None)
     parser.addini("accel_counters", "Names of your own XLA counters and metrics.", type="args")
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Generator
+from importlib.util import find_spec
 from types import ModuleType
 
 import pytest
@@ -24,6 +25,11 @@ _HAS_CASES = pytest.StashKey[bool]()
 _SELECTED_CASES = pytest.StashKey[bool]()
 
 
+def _require_torch() -> None:
+    if not find_spec("torch"):
+        raise pytest.UsageError("accelbench's fixtures, markers and --accel need PyTorch: pip install torch")
+
+
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(hookspecs)
 
@@ -43,6 +49,7 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     if not options_of(config).devices:
         return None
+    _require_torch()
     from .devices import devices_of
 
     return devices_of(config).most_devices()
@@ -76,6 +83,7 @@ def pytest_sessionstart(session: pytest.Session) -> Generator[None, object, obje
 
         collect_results(config)
     elif options_of(config).devices:
+        _require_torch()
         from .devices import devices_of
 
         devices_of(config).prepare_early()
@@ -93,12 +101,11 @@ def pytest_sessionstart(session: pytest.Session) -> Generator[None, object, obje
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, object, object]:
     result = yield
     if any(pytest_private.uses_our(metafunc, name) for name in options.FIXTURES):
-        try:
-            from .cases import cases_of
-        except pytest.UsageError:  # There is no torch. The hook below says so, once.
-            return result
         metafunc.config.stash[_HAS_CASES] = True
-        cases_of(metafunc.config).generate(metafunc)
+        if find_spec("torch"):  # Otherwise the run is refused after collection, once.
+            from .cases import cases_of
+
+            cases_of(metafunc.config).generate(metafunc)
     return result
 
 
@@ -113,6 +120,7 @@ def _is_ours(item: pytest.Item) -> bool:
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> Generator[None, object, object]:
     ours = {item: None for item in items if _is_ours(item)}
     if ours or options_of(config).devices or _HAS_CASES in config.stash:
+        _require_torch()
         from .cases import cases_of
 
         cases_of(config).assign(list(ours))

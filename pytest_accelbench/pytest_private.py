@@ -43,14 +43,17 @@ def is_given_directly(metafunc: pytest.Metafunc, name: str) -> bool:
 
 
 def parametrize_in_front(
-    metafunc: pytest.Metafunc, name: str, values_for: Callable[[Mapping[str, object]], Sequence[Any]]
+    metafunc: pytest.Metafunc,
+    name: str,
+    values_for: Callable[[Mapping[str, object], Sequence[pytest.Mark]], Sequence[Any]],
 ) -> None:
-    """Parametrize a fixture after everyone else, by their parameters, and put its id before theirs."""
+    """Parametrize a fixture after everyone else, by their parameters and marks, and put its id before theirs."""
     calls = []
     for earlier in [[call] for call in metafunc._calls] or [[]]:
         metafunc._calls = earlier
         known = len(earlier[0]._idlist) if earlier else 0
-        metafunc.parametrize(name, values_for(earlier[0].params if earlier else {}), indirect=True)
+        values = values_for(earlier[0].params, earlier[0].marks) if earlier else values_for({}, ())
+        metafunc.parametrize(name, values, indirect=True)
         for call in metafunc._calls:
             calls.append(dataclasses.replace(call, _idlist=[*call._idlist[known:], *call._idlist[:known]]))
     metafunc._calls = calls

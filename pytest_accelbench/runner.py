@@ -3,14 +3,14 @@
 import sys
 import traceback
 import zlib
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
 import pytest
 
-from . import patching
+from . import markers, patching
 from .backends.base import Backend
 from .budgets import breaches
 from .cases import CASE, SPEC, cases_of
@@ -140,11 +140,11 @@ class Runner:
                 f"precision.\n{error}"
             ).with_traceback(error.__traceback__) from None
         if _STAGE in item.stash:
-            self._check_budget(item.stash[_STAGE])
+            self._check_budget(item.stash[_STAGE], markers.read(item).budget)  # A hook or fixture may have added one.
         return result
 
-    def _check_budget(self, stage: Stage) -> None:
-        if not (limits := stage.spec.marks.budget):
+    def _check_budget(self, stage: Stage, limits: Mapping[str, float]) -> None:
+        if not limits:
             return
         if not bridge.enabled(self._config):
             pytest.skip("accel_budget cannot be checked under --benchmark-disable")

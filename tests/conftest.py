@@ -38,6 +38,7 @@ def _own_host(monkeypatch, tmp_path_factory):
         monkeypatch.delenv(name)
     monkeypatch.setenv("PYTHONPATH", str(HELPERS), prepend=os.pathsep)
     monkeypatch.syspath_prepend(HELPERS)
+    monkeypatch.setattr("xdist.plugin._sys_path", sys.path.copy())  # What the workers of a run start with.
     temporary = str(tmp_path_factory.getbasetemp())
 
     def forget_test_modules(_):

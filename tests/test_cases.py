@@ -129,3 +129,12 @@ def test_a_unittest_gets_one_case_and_keeps_its_id(run):
 )
 def test_a_bad_marker_is_refused_before_any_test_runs(run, marker, phrase):
     run(f"def test_first(): pass\n@pytest.mark.{marker}\ndef test_a(accelbench): pass").refuses(phrase)
+
+
+def test_markers_on_a_parameter_count(run):
+    ran = run("""
+        marks = [pytest.mark.bwd, pytest.mark.accel_budget(ops=0)]
+        @pytest.mark.parametrize("n", [1, pytest.param(2, marks=marks)])
+        def test_a(accelbench, n): accelbench(torch.sin, torch.ones(n))
+    """)
+    assert ran.outcomes() == {"test_a[cpu-fwd-fp32-eager-1]": "passed", "test_a[cpu-bwd-fp32-eager-2]": "failure"}

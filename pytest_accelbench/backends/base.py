@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import repeat
@@ -127,20 +127,23 @@ class Backend:
     def opened(self, index: int | None) -> Iterator[None]:
         """Make a device the current one for a case, and set `device`."""
         current = self._capability("current_device", "current_device_index")
-        select = self._capability("set_device", "set_device_index")
         before = int(current()) if current else 0
         self.device = torch.device(self.device_type, before if index is None else index)
-        moved = select is not None and self.device.index != before
-        if select and moved:
-            select(self.device.index)
-        try:
-            self._synchronize = self._find_wait()
+        with ExitStack() as stack:
+            # The module's own guard goes back without opening the first device, which may be another worker's.
+            if self.device.index != before and hasattr(self._module, "device"):
+                stack.enter_context(self._module.device(index))
+            elif self.device.index != before and (select := self._capability("set_device", "set_device_index")):
+                select(index)
+                stack.callback(select, before)
+            vars(self).pop("_synchronize", None)
+            self.wait()
             yield
-        finally:
-            if select and moved:
-                select(before)
 
-    def _find_wait(self) -> Callable[[], object]:
+    @cached_property
+    def _synchronize(self) -> Callable[[], object]:
+        with suppress(RuntimeError):  # Until a device is used, torch.accelerator only pretends to wait for it.
+            torch.empty(1, device=self.device)
         refusals = []
         for wait in self._capabilities("synchronize"):
             for attempt in (partial(wait, self.device), wait):

@@ -68,21 +68,21 @@ class DTensorSharding:
     def __init__(self, backend: "Backend") -> None:
         self._backend = backend
         self._meshes: dict[object, Any] = {}
-        self._world: object = None
 
     def device_count(self) -> int:
         return torch.distributed.get_world_size()
 
     def make_mesh(self, axes: Mapping[str, int]) -> Any:
         # Each new mesh opens connections that last as long as the world does.
-        if self._world is not torch.distributed.group.WORLD:
-            self._world, self._meshes = torch.distributed.group.WORLD, {}
         key = tuple(axes.items())
         if key not in self._meshes:
             self._meshes[key] = _dtensor().init_device_mesh(
                 self._backend.device_type, tuple(axes.values()), mesh_dim_names=tuple(axes)
             )
         return self._meshes[key]
+
+    def forget_meshes(self) -> None:
+        self._meshes.clear()
 
     def describe(self, mesh: Any) -> tuple[tuple[str, ...], torch.Tensor]:
         return tuple(mesh.mesh_dim_names or ()), mesh.mesh
@@ -102,7 +102,7 @@ class DTensorSharding:
                 sharded = api.distribute_tensor(tensor.detach().to(self._backend.device), mesh, placements)
             sharded.requires_grad_(tensor.requires_grad)
         if isinstance(tensor, torch.nn.Parameter):
-            return torch.nn.Parameter(sharded.detach(), tensor.requires_grad)
+            sharded = torch.nn.Parameter(sharded.detach(), tensor.requires_grad)
         return sharded
 
     def piece(self, length: int, splits: Sequence[tuple[int, int]]) -> tuple[int, int]:

@@ -91,7 +91,7 @@ class OperatorSpy(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, seen: Callable[[Any, Any, Any, Any], None]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._seen = seen
 
     @classmethod
@@ -110,6 +110,11 @@ class OperatorSpy(TorchDispatchMode):
         return result
 
 
+def _wrapped(value: Any) -> Any:
+    dtype = {float: torch.float64, complex: torch.complex128}.get(type(value))
+    return torch.tensor(value, dtype=dtype, device="cpu") if isinstance(value, int | float | complex) else value
+
+
 @contextmanager
 def tapped(namespace: str, name: str, seen: Callable[..., None]) -> Iterator[None]:
     """Call `seen` with an operator's arguments whenever it runs: on any thread, compiled code included.
@@ -118,10 +123,13 @@ def tapped(namespace: str, name: str, seen: Callable[..., None]) -> Iterator[Non
     """
     operator = getattr(getattr(torch.ops, namespace), name).default
     below = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+    tensors = {at for at, each in enumerate(operator._schema.arguments) if str(each.type) == "Tensor"}
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         seen(*args, **kwargs)
-        return operator.redispatch(keys & below, *args, **kwargs)
+        # A number that torch had wrapped in a tensor, as for `x * 2`, arrives unwrapped.
+        rewrapped = [_wrapped(arg) if at in tensors else arg for at, arg in enumerate(args)]
+        return operator.redispatch(keys & below, *rewrapped, **kwargs)
 
     library = torch.library.Library(namespace, "IMPL")
     library.impl(name, kernel, "BackendSelect", with_keyset=True)

@@ -68,6 +68,8 @@ class TorchTpuBackend(Backend):
     def missing(self) -> str | None:
         if self._module is None:
             return "torch_tpu is installed but did not register its device; check TORCH_DEVICE_BACKEND_AUTOLOAD"
+        if self.index is not None:
+            return "TorchTPU gives a process one chip; choose it with TPU_VISIBLE_CHIPS and pass --accel=tpu"
         return super().missing()
 
     def resource(self, index: int) -> str:
@@ -77,12 +79,11 @@ class TorchTpuBackend(Backend):
         return {} if index is None else one_chip(self._chips[index])
 
     def _capabilities(self, name: str, generic_name: str | None = None) -> Iterator[Callable[..., Any]]:
-        # torch.tpu's own versions raise and point here. A process has one chip, so there is none to select.
-        if name != "set_device" and (function := getattr(torch.accelerator, generic_name or name, None)):
+        if function := getattr(torch.accelerator, generic_name or name, None):  # torch.tpu's own versions raise.
             yield function
 
     def opened(self, index: int | None) -> Any:
-        return super().opened(None)
+        return super().opened(None)  # A process sees one chip.
 
     def wait(self, results: object = None) -> None:
         from torch_tpu._internal import sync

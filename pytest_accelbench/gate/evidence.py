@@ -129,6 +129,7 @@ class Evidence:
         entry.replicates.append((unpaired if self.apart else paired)(base.slices[key], head.slices[key]))
         before, after = (median(each for group in side.slices[key] for each in group) for side in (base, head))
         entry.times.append((before, after))
+        already_worse = bool(entry.worse)
         entry.worse, entry.moved = moved_counts(base.offer[key], head.offer[key], self.threshold)
         if key in base.operators and key in head.operators:
             was, now = base.operators[key], head.operators[key]
@@ -146,4 +147,5 @@ class Evidence:
             entry.verdict = dataclasses.replace(verdict, name="regressed", reason=", ".join(entry.worse))
         else:
             entry.verdict = dataclasses.replace(verdict, reason=reasons[verdict.name])
-        entry.settled = entry.verdict.name != "inconclusive"
+        # Counts need no statistics, but one that depends on a race must not turn a test red: see it twice.
+        entry.settled = already_worse if entry.worse else verdict.name != "inconclusive"

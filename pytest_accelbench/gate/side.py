@@ -38,7 +38,7 @@ class Side(Child):
         config = session.config
         if not self.job["is_base"] or config.option.pyargs:
             return
-        files = {}
+        files: dict[str, None] = {}
         for arg in config.args:
             file, separator, test = arg.partition("::")
             if os.path.exists(file):

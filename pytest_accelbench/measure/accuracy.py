@@ -98,7 +98,7 @@ class Expectation:
             return
         names = actual.output if actual.output.keys() == reference.output.keys() else reference.output
         for ours, theirs in zip(actual.output, names, strict=True):
-            truth = judge and judge.output.get(theirs)
+            truth = judge.output.get(theirs) if judge else None
             if breach := self._tolerance.breach(actual.output[ours], reference.output[theirs], truth):
                 yield f"{ours} {breach}"
         if not (actual.grads or reference.grads):
@@ -111,7 +111,7 @@ class Expectation:
                     yield f"the gradient of {ours} is missing"
                 continue
             wanted = torch.zeros_like(got) if wanted is None else wanted
-            if breach := self._tolerance.breach(got, wanted, judge and judge.grads.get(theirs)):
+            if breach := self._tolerance.breach(got, wanted, judge.grads.get(theirs) if judge else None):
                 yield f"the gradient of {ours} {breach}"
 
     def _parameter_pairs(self, actual: Outcome, theirs: dict[str, torch.Tensor]) -> dict[str, str]:

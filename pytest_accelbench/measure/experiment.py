@@ -17,7 +17,7 @@ from ..results import Measurement
 from ..stats import median_interval
 from .accuracy import Expectation, host
 from .inputs import Arguments, Snapshot, made_by
-from .placing import Placer, modules_in
+from .placing import Placer, modules_in, state_of
 from .sampling import Timing, sample
 from .subject import Method, Subject
 from .weights import with_weights_of
@@ -135,12 +135,14 @@ class Experiment:
     def _protect(self, fn: Function, placed: Arguments, originals: object) -> None:
         """Arrange to undo what the calls do to a module of the user's that was used as it is."""
         mode = self.method.mode
-        theirs = {id(module) for _, module in modules_in(originals)} - {id(module) for module in self.owned}
+        theirs = {id(module) for _, module in modules_in(originals)}
+        owned = {id(tensor) for module in self.owned for tensor in state_of(module)}
         for _, module in modules_in((fn, placed)):
             if id(module) in theirs:
                 stepped = module.parameters() if mode.optimizer and mode.name == "fwd_bwd" else ()
                 for tensor in (*module.buffers(), *stepped):
-                    self._stack.callback(Snapshot(tensor, mode.backend).restore)
+                    if id(tensor) not in owned:
+                        self._stack.callback(Snapshot(tensor, mode.backend).restore)
 
     def _sample(self, subjects: list[Subject]) -> dict[str, Timing]:
         plan, turns = self.method.plan, self.method.turns

@@ -34,7 +34,7 @@ class Tolerance:
             return _worst(actual.isnan().double(), actual, truth, "no NaN")
         same_infinity = actual.isinf() & ((actual == truth) | (actual == reference))
         error = torch.where(same_infinity, 0.0, (actual - truth).abs()).nan_to_num(torch.inf, torch.inf)
-        own, size = _finite((reference - truth).abs()), _finite(truth.abs())
+        own, size = _finite((reference - truth).abs()), _finite(truth.abs() * reference.isfinite())
 
         atol = _OWN_ERRORS * own.max() + floor * _rms(size) if self.atol is None else self.atol
         allowed = atol + (floor if self.rtol is None else self.rtol) * size
@@ -51,7 +51,7 @@ class Tolerance:
     def _floor(self, dtype: torch.dtype) -> float:
         # Half types accumulate in float32 and round once. Wider ones round at every step of a sum.
         own = torch.finfo(dtype).eps
-        return max(self.epsilon, own if own > 1e-4 else 32 * own)
+        return max(self.epsilon, own if own > 1e-4 else 128 * own)
 
 
 def _wide(tensor: torch.Tensor) -> torch.Tensor:

@@ -14,7 +14,7 @@ from ..results import Row
 
 
 def _session(config: pytest.Config) -> Any:
-    return config._benchmarksession  # type: ignore[attr-defined]
+    return getattr(config, "_benchmarksession", None) or SimpleNamespace(benchmarks=[])  # Under -p no:benchmark.
 
 
 def enabled(config: pytest.Config) -> bool:

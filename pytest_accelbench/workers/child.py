@@ -13,7 +13,7 @@ from ..report import bridge
 from .outcomes import Witness
 
 # What the parent alone does, and what makes no sense without a terminal.
-_OVERRIDES = {
+_OVERRIDES: dict[str, object] = {
     **dict.fromkeys(("lf", "failedfirst", "newfirst", "cacheclear", "usepdb", "trace", "looponfail"), False),
     **dict.fromkeys(("stepwise", "stepwise_skip", "stepwise_reset"), False),
     **dict.fromkeys(("xmlpath", "benchmark_compare_fail", "report_log", "htmlpath"), None),

@@ -32,7 +32,7 @@ class Delegator:
         if seat.here:
             self._dismiss()
             return None
-        following = nextitem and self._seat_of(nextitem)
+        following = self._seat_of(nextitem) if nextitem else None
         stays = following is not None and not following.here and following.world == seat.world
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
         try:

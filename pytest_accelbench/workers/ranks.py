@@ -1,5 +1,6 @@
 """A rank's side of a process group. Every function here needs torch."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import torch
 import torch.distributed as dist
 
 from ..backends.base import Backend
+from ..backends.sharding import DTensorSharding
 
 
 class Ranks:
@@ -68,7 +70,10 @@ class Ranks:
         if self._joined:
             if dist.is_initialized():
                 dist.destroy_process_group()
+            if isinstance(sharding := self._joined[0].sharding, DTensorSharding):
+                sharding.forget_meshes()
             self._joined = self._control = None
+            gc.collect()  # A group's connections stay open for as long as anything refers to it.
             self._generation += 1
 
 

@@ -52,7 +52,7 @@ class _InStep:
     ) -> None:
         self._ranks = ranks
         self._on_ranks = on_ranks
-        self._timeout = timeout
+        self._patience = 2 * timeout  # A rank that waits in a collective takes one timeout to find out.
         self._witness = Witness(config)
         self._stuck: list[int] = []
         config.pluginmanager.register(self._witness)
@@ -80,7 +80,7 @@ class _InStep:
             self._ranks.store.set(f"accelbench/{item.nodeid}/{self._ranks.rank}", json.dumps(outcome))
         else:
             tear_down_fixtures(item.session)
-        deadline = time.monotonic() + self._timeout if self._ranks.rank in runners else float("inf")
+        deadline = time.monotonic() + self._patience if self._ranks.rank in runners else float("inf")
         outcomes = [self._outcome_of(item, rank, deadline) for rank in runners]
         result = merge(item, outcomes, "rank 0")
         if together and (result.failure or not result.reusable):
@@ -92,9 +92,9 @@ class _InStep:
         key = f"accelbench/{item.nodeid}/{rank}"
         pause = 0.001
         while not self._ranks.store.check([key]):
-            if time.monotonic() > deadline + 1:  # A rank whose collective has just timed out gets to say so.
+            if time.monotonic() > deadline:
                 self._stuck.append(rank)
-                return f"had not finished after {format_time(self._timeout)} (--accel-timeout)"
+                return f"had not finished after {format_time(self._patience)} (twice --accel-timeout)"
             time.sleep(pause := min(2 * pause, 0.1))
         outcome: dict[str, Any] = json.loads(self._ranks.store.get(key))
         return outcome

@@ -34,8 +34,10 @@ def test_it_is_found_waited_for_and_counted(run, fakedev):
                 x = torch.ones(2).to("fakedev")
                 accelbench(lambda: x + x)
         def test_memory(accelbench):
-            def fill(): raise torch.OutOfMemoryError("no room")
-            accelbench(fill)
+            def fill(x):
+                if not x.is_cpu: raise torch.OutOfMemoryError("no room")
+                return x
+            accelbench(fill, torch.ones(1))
         """,
         *fakedev[:2],
         fakedev[3],

@@ -64,6 +64,7 @@ def test_torch_tpu_is_preferred_and_is_given_the_results_to_wait_for(host, monke
     sync = SimpleNamespace(synchronize=lambda tensors, wait: calls.append((len(tensors), wait)))
     monkeypatch.setitem(sys.modules, "torch_tpu._internal", SimpleNamespace(sync=sync))
     monkeypatch.setattr(torch.accelerator, "synchronize", lambda *device: calls.append("accelerator"))
+    backend.device = torch.device("cpu")
     backend.wait({"a": [result, torch.ones(1)]})
     assert (calls[0], calls[-1]) == ((1, True), "accelerator")
 

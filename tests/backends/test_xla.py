@@ -34,6 +34,15 @@ def test_timing_on_xla_beside_the_cpu(run, pytester):
             def test_in_place(self, accelbench, device):
                 x = torch.ones(2, dtype=torch.bfloat16).to(device)
                 assert accelbench(lambda x: x.mul_(2), x).output.tolist() == [2, 2] and x.tolist() == [1, 1]
+            @pytest.fixture(scope="class")
+            def pending(self): return torch.ones(2).to("xla") * 3
+            def test_leaves_a_shared_fixture_pending(self, device, pending): pass
+            def test_finds_it_whole(self, device, pending): assert pending.tolist() == [3, 3]
+            @pytest.mark.parametrize("device", ["xla:1"])
+            def test_another_index(self, accelbench, accel_metrics, device):
+                measured = accelbench(torch.neg, torch.ones(2))
+                assert str(measured.output.device) == device
+                accel_metrics.assert_metric("ExecuteTime", of="count", at_least=len(measured.samples) + 2)
             def test_dropped(self, accelbench): accelbench(lambda x: (x @ x, None)[1], torch.randn(4, 4))
             def test_on_the_host(self, accelbench):
                 x = torch.ones(2)
@@ -50,7 +59,7 @@ def test_timing_on_xla_beside_the_cpu(run, pytester):
     )
     ran.fails("test_dropped", "executed nothing on xla").fails("test_on_the_host", "ran on cpu")
     ran.fails("test_new_shapes", "still compiling").fails("test_memory", "Out of memory on xla")
-    assert list(ran.outcomes().values()).count("passed") == 13, ran.output
+    assert list(ran.outcomes().values()).count("passed") == 16, ran.output
     assert "test_training[xla-fwd_bwd-amp_bf16-openxla]" in ran.rows
     (hlo,) = (pytester.path / "profiles").glob("test_after*.hlo.txt")
     assert "sine(" in hlo.read_text()

@@ -197,7 +197,9 @@ def test_compiling_stays_out_of_the_samples(run):
         def test_limit(accelbench):
             calls = itertools.count()
             accelbench.using(setup=lambda: ((torch.ones(2), str(next(calls))), {}))(lambda x, text: x * len(text + "."))
-        def test_untraceable(accelbench): accelbench(torch.compiler.disable(double), torch.ones(2))
+        def test_untraceable(accelbench):
+            hidden = torch.compiler.disable(double)
+            accelbench(lambda x: hidden(x), torch.ones(2))
         @pytest.mark.accel(compile="eager")
         def test_suppressed(accelbench):
             with torch._dynamo.config.patch(suppress_errors=True):

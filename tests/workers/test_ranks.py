@@ -26,6 +26,8 @@ COMMON = """
         def step(x):
             scripted.spend([0.001, 0.007][RANK])
             dist.all_reduce(x.clone())
+        from pytest_accelbench import shard
+        (shard(torch.ones(4), mesh, ("data",)) * 2).full_tensor()
         measured = accelbench(step, torch.ones(2))
         assert measured.median == pytest.approx(0.007) and measured.counts.collectives == 1
     @pytest.mark.spmd
@@ -33,7 +35,10 @@ COMMON = """
         assert RANK != 1, "only here"
         together()
     @pytest.mark.spmd
-    def test_after(): together()
+    def test_after(mesh):
+        together()
+        from pytest_accelbench import shard
+        assert (shard(torch.ones(4), mesh, ("data",)) * 2).full_tensor().tolist() == [2] * 4
 """
 
 
@@ -87,7 +92,7 @@ def test_under_torchrun_rank_0_reports_for_all(run, pytester, monkeypatch):
         accelbench(int)
     def test_group(process_group): together()
     """
-    ran = run(COMMON + source, "--accel-timeout=60s", via=TORCHRUN, prelude=PRELUDE)
+    ran = run(COMMON + source, "--accel-timeout=30s", via=TORCHRUN, prelude=PRELUDE)
     ran.fails("test_fails", "rank 1 failed: AssertionError: only here")
     assert (list(ran.outcomes().values()).count("passed"), len(ran.rows)) == (4, 2), ran.output
     assert ran.output.count("test session starts") == 1

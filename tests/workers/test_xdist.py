@@ -135,12 +135,13 @@ def test_a_remote_worker_names_its_own_hardware(run, pytester):
             cpu.processor_name = lambda: "the remote processor"
     """)
     server = """
-import execnet, socket
-from execnet.script.socketserver import exec_from_one_connection
+import execnet.gateway_base, socket
+from execnet.script import socketserver
+socketserver.execmodel = execnet.gateway_base.get_execmodel("main_thread_only")
 listener = socket.create_server(("127.0.0.1", 0))
 print(listener.getsockname()[1], flush=True)
 import os; os.dup2(2, 1)
-exec_from_one_connection(listener)
+socketserver.exec_from_one_connection(listener)
 """
     environment = {**os.environ, "REMOTE": "1"}
     with subprocess.Popen([sys.executable, "-c", server], stdout=subprocess.PIPE, env=environment) as process:

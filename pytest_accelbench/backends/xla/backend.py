@@ -115,7 +115,7 @@ class XlaBackend(Backend):
         from .meter import XlaMeter
         from .quiet import QuietThread
 
-        self.device = self._runtime.device(self.index if self.on_host else None)
+        self.device = self._runtime.device(self.index)  # A leased chip is the only one visible.
         if _Process.meter is None:
             meter = XlaMeter()
             self._stack.enter_context(meter.installed())
@@ -127,7 +127,7 @@ class XlaBackend(Backend):
         yield
 
     @property
-    def meter(self) -> "XlaMeter":  # type: ignore[override]
+    def meter(self) -> "XlaMeter":
         assert _Process.meter
         return _Process.meter
 
@@ -138,7 +138,7 @@ class XlaBackend(Backend):
         self._runtime.flush()
 
     def empty_cache(self) -> None:
-        self._runtime.drop_pending_work()
+        self._runtime.settle()
 
     def device_name(self) -> str:
         if self.on_host:
@@ -162,7 +162,7 @@ class XlaBackend(Backend):
 
     def timer(self, name: str, work: Work, clock: Callable[[], float]) -> Timer:
         assert _Process.quiet
-        return _Process.quiet.running(super().timer(name, work, clock))
+        return _Process.quiet.running(super().timer(name, work, clock), self.device)
 
     def dump(self, work: Work, stem: Path) -> None:
         with work.context():

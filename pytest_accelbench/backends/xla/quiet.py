@@ -17,15 +17,15 @@ from . import runtime
 class QuietThread(ThreadPoolExecutor):
     def __init__(self, device: torch.device) -> None:
         super().__init__(max_workers=1, thread_name_prefix="accelbench-xla")
-        self._device = device
         runtime.flush()
         with patching.environment({"XLA_SAVE_TENSORS_FILE": None}):
             self.submit(lambda: torch.full((), 0.25, device=device).neg().cpu()).result()
 
-    def running(self, timer: Timer) -> Timer:
+    def running(self, timer: Timer, device: torch.device) -> Timer:
         """Return `timer`, run on this thread under the caller's autocast and inference modes."""
 
         def on_thread(calls: int, autocast: AbstractContextManager[object], inference: bool) -> float:
+            runtime.use(device)
             # Autograd's own threads keep the log, so backward stays here.
             with autocast, torch.inference_mode(inference), torch.autograd.set_multithreading_enabled(False):
                 return timer(calls)

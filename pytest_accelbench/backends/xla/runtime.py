@@ -29,7 +29,14 @@ def can_enter_spmd() -> bool:
 
 def device(index: int | None) -> torch.device:
     found: torch.device = torch_xla.device(None if xr.is_spmd() else index or 0)
+    use(found)
     return found
+
+
+def use(device: torch.device) -> None:
+    """Make `device` the one that this thread syncs."""
+    if not xr.is_spmd():
+        _XLAC._xla_set_default_device(str(device))
 
 
 def wait() -> None:
@@ -44,9 +51,12 @@ def flush() -> None:
     xm.wait_device_ops()
 
 
-def drop_pending_work() -> None:
-    """Forget what a failed case left uncomputed, or the next case's first sync would fail in the same way."""
-    _XLAC._clear_pending_irs(str(torch_xla.device()))
+def settle() -> None:
+    """Compute what a case left pending. If that cannot be done, drop it, or it would fail the next case too."""
+    try:
+        flush()
+    except (RuntimeError, ValueError):
+        _XLAC._clear_pending_irs(str(torch_xla.device()))
 
 
 def seed(value: int) -> None:

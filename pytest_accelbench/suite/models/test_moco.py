@@ -48,18 +48,18 @@ class MoCo(nn.Module):
                 for ours, theirs in zip(self.key.parameters(), self.query.parameters(), strict=True):
                     ours.lerp_(theirs, 1 - MOMENTUM)
             keys = F.normalize(self.key(other_view), dim=1)
-        negatives = self.enqueue(keys) if self.training else self.queue
-        return torch.cat(((queries * keys).sum(1, keepdim=True), queries @ negatives.T), dim=1) / TEMPERATURE
+        logits = torch.cat(((queries * keys).sum(1, keepdim=True), queries @ self.queue.T), dim=1) / TEMPERATURE
+        if self.training:
+            self.enqueue(keys)
+        return logits
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
-    def enqueue(self, keys: Tensor) -> Tensor:
-        """Add every rank's keys and return the queue as it was. Traced, torch_xla's gather would lose its group."""
-        before = self.queue.clone()
+    def enqueue(self, keys: Tensor) -> None:
+        """Add every rank's keys. Traced, the gather would lose its group on torch_xla."""
         gathered = [torch.empty_like(keys) for _ in range(dist.get_world_size())]
         dist.all_gather(gathered, keys)
-        # Shifting needs no write position, whose every value would be a new graph to compile.
-        self.queue.copy_(torch.cat((*gathered, before))[: len(before)])
-        return before
+        # A new tensor, since backward needs the old one. A write position would be a new graph for each value.
+        self.queue = torch.cat((*gathered, self.queue))[: len(self.queue)].to(self.queue.dtype, copy=True)
 
 
 def contrastive_loss(logits: Tensor) -> Tensor:

@@ -39,7 +39,7 @@ class Chunked(torch.autograd.Function):
 
 
 def fused_linear_cross_entropy(x: Tensor, w: Tensor, target: Tensor) -> Any:
-    return Chunked.apply(x, w.to(x.dtype), target)
+    return Chunked.apply(x, w.to(x.dtype), target)  # type: ignore[no-untyped-call]
 
 
 def reference(x: Tensor, w: Tensor, target: Tensor) -> Tensor:

@@ -12,7 +12,8 @@ EPSILON = 1e-5
 
 
 def layer_norm(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-    return F.layer_norm(x, scale.shape, scale, shift, EPSILON)
+    # Under amp this runs in float32, which CUDA's autocast arranges and the CPU's does not.
+    return F.layer_norm(x.to(scale.dtype), scale.shape, scale, shift, EPSILON)
 
 
 def reference(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
