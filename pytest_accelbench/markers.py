@@ -60,7 +60,7 @@ _BUDGET = {name: parse for name, (parse, _) in FIGURES.items()}
 
 
 def read(node: pytest.Item, on_params: Iterable[pytest.Mark] = ()) -> Marks:
-    """Merge the markers of a test's parameters, the test, its class and its module. The closest wins, keyword by keyword."""
+    """Merge a test's markers, from its module's to its parameters'. The closest wins, keyword by keyword."""
     settings: dict[str, Any] = {}
     budget: dict[str, float] = {}
     for marks in (*(owner.own_markers for owner in node.listchain()), on_params):

@@ -13,7 +13,7 @@ from .verdict import Replicate
 _SLICE = 2e-3
 # Each is the least, the most, and the seconds after which no more are started.
 _SLICES = (2, 4, 0.05)
-_ALLOCATIONS = (2, 12, 0.6)
+_ALLOCATIONS = (2, 8, 0.4)
 _ORDER = random.Random()  # Not the global generator, which other plugins seed.
 
 #: For each allocation, the seconds that one call took in each slice.

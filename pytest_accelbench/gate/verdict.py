@@ -14,8 +14,9 @@ from ..units import format_bytes
 
 #: The chance that a suite of identical code turns red, over all its cases and all looks at them.
 FALSE_RED = 0.01
-#: The chance that a case exactly at its threshold is called unchanged, over all looks at it.
-FALSE_GREEN = 0.05
+#: The chance that the first look calls a case unchanged when it is exactly at its threshold. It falls with the root
+#: of the look's number. Looks share most of their pairs, so sixty of them come to under 5%.
+FIRST_FALSE_GREEN = 0.013
 LEAST_PAIRS = 3
 _GATED_COUNTS = ("graphs", "graph_breaks", "fallbacks", "bytes_to_device", "bytes_to_host", "collectives")
 
@@ -90,7 +91,7 @@ def decide(replicates: Sequence[Replicate], threshold: float, cases: int) -> Ver
     confirmed = all(each.centre > limit / 2 for each in replicates[-2:])
     if low > 0 and estimate >= limit and confirmed:
         return verdict("regressed", low, high)
-    low, high = _interval(replicates, FALSE_GREEN * share)
+    low, high = _interval(replicates, FIRST_FALSE_GREEN / math.sqrt(look))
     if high < 0 and estimate <= -limit:
         return verdict("improved", low, high)
     return verdict("unchanged" if max(high, estimate) < limit else "inconclusive", low, high)

@@ -44,7 +44,15 @@ def test_a_real_slowdown_is_caught_and_hardly_ever_called_unchanged():
     found = Counter(verdict(noise, 0.10, 200) for _ in range(400))
     assert found["regressed"] >= 0.85 * 400
     assert found["unchanged"] <= 2
-    assert Counter(verdict(noise, 0.05, 200) for _ in range(400))["unchanged"] <= 0.05 * 400
+
+
+def test_a_case_at_its_threshold_is_rarely_called_unchanged_over_sixty_looks():
+    noise, greens = np.random.default_rng(2), 0
+    for _ in range(600):
+        replicates = [Replicate(each, 0.0) for each in noise.normal(math.log1p(0.05), 0.3, 62)]
+        intervals = (decide(replicates[:pairs], 0.05, 200).interval for pairs in range(3, 63))
+        greens += any(high < 0.05 for _, high in intervals)
+    assert greens <= 0.05 * 600
 
 
 @pytest.mark.parametrize(
