@@ -33,6 +33,12 @@ class Side(Child):
         self._prefixes: list[str] = []
         self._rows: list[Callable[[], Row]] = []
 
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_load_initial_conftests(self) -> Generator[None, object, object]:
+        # pytest has put its own finder first, and that one finds the modules of plugins' packages.
+        sys.meta_path.sort(key=lambda finder: not isinstance(finder, imports.Redirect))
+        return (yield)
+
     def pytest_collection(self, session: pytest.Session) -> None:
         """Let the base lack files and tests that the command line names."""
         config = session.config

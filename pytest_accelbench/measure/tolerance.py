@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import torch
 
-# Another right implementation rounds in other places, but not many times worse.
-_OWN_ERRORS = 4
-# Where the reference's own error is not known, this many rounding steps stand in for it.
+# How many times the reference's own error is allowed, and how many epsilons besides. Coarse types accumulate in
+# float32 and round once. Wider ones round at every step of a sum, so its order alone changes the error tenfold.
+_COARSE, _WIDE = (4, 1), (16, 128)
+# Where the reference's own error is not known, the floor stands in for it.
 _BLIND_FLOORS = 4
 
 
@@ -27,7 +28,9 @@ class Tolerance:
             wrong = actual != reference
             return _worst(wrong.double(), actual, reference, "none") if wrong.any() else None
 
-        floor = self._floor(reference.dtype) * (_BLIND_FLOORS if judge is None else 1)
+        epsilon = max(self.epsilon, torch.finfo(reference.dtype).eps)
+        own_errors, epsilons = _COARSE if epsilon > 1e-4 else _WIDE
+        floor = epsilons * epsilon * (_BLIND_FLOORS if judge is None else 1)
         actual, reference = _wide(actual), _wide(reference)
         truth = reference if judge is None else _wide(judge)
         if actual.isnan().any():
@@ -36,22 +39,17 @@ class Tolerance:
         error = torch.where(same_infinity, 0.0, (actual - truth).abs()).nan_to_num(torch.inf, torch.inf)
         own, size = _finite((reference - truth).abs()), _finite(truth.abs() * reference.isfinite())
 
-        atol = _OWN_ERRORS * own.max() + floor * _rms(size) if self.atol is None else self.atol
+        atol = own_errors * own.max() + floor * _rms(size) if self.atol is None else self.atol
         allowed = atol + (floor if self.rtol is None else self.rtol) * size
         if (error > allowed).any():
             excess = error - allowed
             return _worst(excess, actual, truth, f"{allowed.flatten()[excess.argmax()]:.3g}")
         if self.rtol is None and self.atol is None:
             # A few large elements set the allowance above, under which the small ones could all be wrong.
-            typical = _OWN_ERRORS * _rms(own) + 2 * floor * _rms(size)
+            typical = own_errors * _rms(own) + 2 * floor * _rms(size)
             if _rms(error) > typical:
                 return _worst(error, actual, truth, f"a root mean square of {typical:.3g}, got {_rms(error):.3g}")
         return None
-
-    def _floor(self, dtype: torch.dtype) -> float:
-        # Half types accumulate in float32 and round once. Wider ones round at every step of a sum.
-        own = torch.finfo(dtype).eps
-        return max(self.epsilon, own if own > 1e-4 else 128 * own)
 
 
 def _wide(tensor: torch.Tensor) -> torch.Tensor:

@@ -8,6 +8,8 @@ import sys
 
 import pytest
 
+import pytest_accelbench
+
 FINDER = """
 import importlib.util, sys
 class Finder:
@@ -103,3 +105,16 @@ def test_the_base_can_run_in_an_environment_without_the_plugin(project, tmp_path
     project.tests()
     project.gate(f"--accel-gate-python={tmp_path / 'old env'}", ref=".").fails("test_op[a]", "regressed +100.0%")
     project.gate("--accel-gate-python=/no/such/python", ref=".").refuses("is neither a Python nor")
+
+
+def test_the_shipped_suite_is_project_code_in_the_plugins_own_repository(project):
+    shutil.copytree(os.path.dirname(pytest_accelbench.__file__), project.path / "pytest_accelbench")
+    source = """
+        import pytest, scripted
+        @pytest.mark.benchmark(timer=scripted.clock)
+        def test_a(benchmark): benchmark(lambda: scripted.spend({}))
+    """
+    project.write("pytest_accelbench/suite/test_it.py", source.format(0.001))
+    project.commit()
+    project.write("pytest_accelbench/suite/test_it.py", source.format(0.002))
+    project.gate("pytest_accelbench/suite/test_it.py", fresh=True).fails("test_a", "regressed +100.0%")

@@ -94,3 +94,10 @@ def test_small_elements_cannot_hide_under_a_large_ones_allowance():
 def test_an_overflowing_reference_does_not_allow_everything(actual):
     reference, judge = torch.tensor([torch.inf, 1.0]), torch.tensor([1e39, 1.0], dtype=torch.float64)
     assert "at [1]" in Tolerance().breach(torch.tensor([torch.inf, actual]), reference, judge)
+
+
+def test_float32_does_not_pass_for_a_kernel_that_rounds_as_tf32_does():
+    a, b = torch.randn(2, 64, 256, generator=torch.Generator().manual_seed(0))
+    reference, judge = a @ b.T, a.double() @ b.double().T
+    assert Tolerance().breach((a[:, None] * b).cumsum(-1)[..., -1], reference, judge) is None
+    assert Tolerance().breach(a.half().float() @ b.half().float().T, reference, judge)
