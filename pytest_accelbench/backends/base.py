@@ -3,38 +3,20 @@
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import repeat
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 
-from .. import patching
 from ..errors import AccelError
 from .dispatcher import DispatcherMeter
 from .sharding import DTensorSharding, Sharding
 from .tally import Meter
+from .work import Timer, Work, wall_timer
 
 HOST = "cpu"
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "resource_exhausted", "resource exhausted")
-
-#: Makes that many calls and returns the seconds that one took.
-Timer = Callable[[int], float]
-
-
-@dataclass(frozen=True)
-class Work:
-    """One call as a timer sees it."""
-
-    run: Callable[[], object]
-    #: Untimed, before every call.
-    prepare: Callable[[], object] | None = None
-    #: Gives the thread-local state, such as `no_grad`, that both need.
-    context: Callable[[], AbstractContextManager[Any]] = torch.enable_grad
-    #: False where the calls cannot be recorded once and replayed.
-    replayable: bool = True
 
 
 class Backend:
@@ -260,30 +242,8 @@ class Backend:
         return highest - before if highest else None
 
     def timer(self, name: str, work: Work, clock: Callable[[], float]) -> Timer:
-        """Return one of `timers`. This one is the host's clock around a real wait."""
-        run, prepare, wait = work.run, work.prepare, self.wait
-
-        def batched(calls: int) -> float:
-            with work.context():
-                wait()
-                start = clock()
-                for _ in repeat(None, calls):
-                    run()
-                wait()
-                return (clock() - start) / calls
-
-        def singly(calls: int) -> float:
-            total = 0.0
-            with work.context():
-                for _ in repeat(None, calls):
-                    wait(prepare and prepare())
-                    start = clock()
-                    wait(run())
-                    total += clock() - start
-            return total / calls
-
-        # A lazy device would merge a batch into one graph, or drop the calls whose results are unused.
-        return singly if prepare or self.lazy else batched
+        """Return one of `timers`."""
+        return wall_timer(work, self.wait, clock, lazy=self.lazy)
 
     @cached_property
     def meter(self) -> Meter:
@@ -321,13 +281,3 @@ class Backend:
         """Make a default process group of this process alone."""
         store = torch.distributed.HashStore()
         torch.distributed.init_process_group(self.process_group_backend(), store=store, rank=0, world_size=1)
-
-
-@contextmanager
-def profiling(**options: Any) -> Iterator[Any]:
-    """Run torch's profiler without the lines that Kineto prints on every start and stop."""
-    with (
-        patching.environment({"KINETO_LOG_LEVEL": "6"}),
-        torch.autograd.profiler.profile(use_kineto=True, **options) as profile,
-    ):
-        yield profile

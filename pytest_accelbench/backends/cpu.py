@@ -9,7 +9,8 @@ from pathlib import Path
 
 import torch
 
-from .base import Backend, Work, profiling
+from .base import Backend
+from .work import Work, profiling
 
 _CALL = "accelbench call"
 

@@ -9,7 +9,8 @@ from typing import Any
 import torch
 
 from ..errors import AccelError
-from .base import Backend, Timer, Work
+from .base import Backend
+from .work import Timer, Work
 
 # Larger than any L2 cache, and slow enough to write that the host gets ahead of the GPU.
 _FLUSH_BYTES = 256 * 2**20

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from ..backends.base import Backend, Work, profiling
+from ..backends.base import Backend
+from ..backends.work import Work, profiling
 
 _OUTSIDE = "(outside operators)"
 

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from ..backends.base import Backend, Work
+from ..backends.base import Backend
+from ..backends.work import Work
 from ..containers import map_leaves
 from ..errors import AccelError
 from .inputs import Inputs

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from ..backends.base import Timer, Work
+from ..backends.work import Timer, Work
 from ..containers import signature
 from ..errors import AccelError
 from ..metrics.recorder import Recorder, listing

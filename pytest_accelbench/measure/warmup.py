@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..backends.base import Work
 from ..backends.tally import Tally, of_kind
+from ..backends.work import Work
 from ..errors import AccelError
 from ..metrics.recorder import Recorder, listing
 from ..results import Counts

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from pytest_accelbench.backends import cuda
-from pytest_accelbench.backends.base import Work
 from pytest_accelbench.backends.determinism import deterministic
+from pytest_accelbench.backends.work import Work
 from pytest_accelbench.errors import AccelError
 
 

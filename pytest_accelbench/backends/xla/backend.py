@@ -16,9 +16,10 @@ import torch
 from ... import patching
 from ...errors import AccelError
 from .. import tpu
-from ..base import HOST, Backend, Timer, Work
+from ..base import HOST, Backend
 from ..cpu import processor_name
 from ..sharding import Sharding
+from ..work import Timer, Work
 
 if TYPE_CHECKING:
     from .meter import XlaMeter

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 
 from ... import patching
-from ..base import Timer
+from ..work import Timer
 from . import runtime
 
 
