@@ -92,7 +92,7 @@ def trials(project, label, count, slower):
     tally, ratios = Counter(), []
     for number in range(count):
         slowed = {NAMES[number % len(NAMES)]} if slower else set()
-        if slower or not number:
+        if slower or not number:  # On identical code, the last trial's run is this one's base.
             write_ops(project)
             _, before = peer(project, compare=False)
         write_ops(project, *slowed)
@@ -130,7 +130,7 @@ def main():
         identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
         for command in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Base"]):
             subprocess.run(["git", *command], cwd=project, check=True)
-        for label in ("quiet", "slower", "noisy"):
+        for label in ("slower", "quiet", "noisy"):
             if runs[label]:
                 with neighbour() if label == "noisy" else nullcontext():
                     trials(project, label, runs[label], slower=label == "slower")

@@ -6,6 +6,7 @@ python benchmarks/timing.py [xla] [waits] [small] [startup] [geglu]
 """
 
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -23,7 +24,10 @@ def test_pytest_benchmark(benchmark, device, case):
 def test_torch_timer(benchmark, device, case):
     fn, *args = make(device, case)
     timer = torch.utils.benchmark.Timer("fn(*args)", globals={"fn": fn, "args": args}, num_threads=2)
-    benchmark.extra_info["median"] = timer.timeit(20).median if LAZY else timer.blocked_autorange().median
+    try:
+        benchmark.extra_info["median"] = timer.timeit(20).median if LAZY else timer.blocked_autorange().median
+    except RuntimeError:  # It waits through torch.accelerator, which a Python backend refuses.
+        benchmark.extra_info["median"] = float("nan")
     benchmark.pedantic(int)
 """
 XLA = """
@@ -43,19 +47,24 @@ def test_fetch(benchmark, device, case):
     benchmark(lambda: fn(*args).item())
 """
 WAITS = """
-import time, pytest, torch, torch.utils.benchmark, fakedev
+import time, pytest, torch, torch.utils.benchmark
 LAZY = False
 
 @pytest.fixture(params=[0, 50e-6, 1e-3, 20e-3])
-def case(request): return request.param
+def case(request):
+    # A timer that does not wait leaves hours of work queued.
+    if hasattr(torch, "fakedev"): request.addfinalizer(lambda: setattr(torch.fakedev, "busy_until", 0))
+    return request.param
 
 def spin(seconds):
     end = time.perf_counter() + seconds
     while time.perf_counter() < end: pass
 
 def make(device, seconds):
-    torch.fakedev.busy_until = 0  # What a timer that does not wait has left queued.
-    return ((spin if device.type == "cpu" else fakedev.occupy), seconds) if seconds else (lambda: None,)
+    if device.type == "cpu":
+        return (spin, seconds) if seconds else (lambda: None,)
+    import fakedev
+    return fakedev.occupy, seconds
 """
 SMALL = """
 import pytest, torch
@@ -91,7 +100,8 @@ def waits(directory):
     (directory / "test_it.py").write_text(WAITS + THREE_WAYS)
     environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests/helpers")}
     for device in ("cpu", "fakedev"):
-        run = saving(directory, "-p", "fakedev", f"--accel={device}", "--accel-precision=fp32", env=environment)
+        plugin = ["-p", "fakedev"] * (device != "cpu")
+        run = saving(directory, *plugin, f"--accel={device}", "--accel-precision=fp32", env=environment)
         for seconds in (0, 50e-6, 1e-3, 20e-3):
             found = {who: readings(run, who, f"-{seconds}")[0] for who in ("ours", "pytest_benchmark", "torch_timer")}
             print(f"{device}, {seconds * 1e6:g} us:", ", ".join(f"{who} {t * 1e6:.2f} us" for who, t in found.items()))
@@ -103,11 +113,15 @@ def small(directory, repeats=5):
         (directory / f"test_{fixture}.py").write_text(SMALL.format(fixture))
     for _ in range(repeats):
         for fixture, done in runs.items():
-            done.append(saving(directory, f"test_{fixture}.py"))
+            done.append(saving(directory, f"test_{fixture}.py", "--durations=0", "--durations-min=0"))
     for fixture, done in runs.items():
         cases = [[run.rows[name]["stats"]["median"] for run in done] for name in done[0].rows]
         spread = median(stdev(each) / median(each) for each in cases)
         print(f"30 small cases, {fixture}: {median(run.seconds for run in done):.1f} s, run-to-run spread {spread:.1%}")
+    inside = [
+        [sum(map(float, re.findall(r"^([\d.]+)s \w+ ", run.output, re.M))) for run in done] for done in runs.values()
+    ]
+    print(f"  time in the tests, ratio: {median(a / b for a, b in zip(*inside, strict=True)):.2f}")
     print(f"  wall time ratio: {median(a.seconds / b.seconds for a, b in zip(*runs.values(), strict=True)):.2f}")
 
 

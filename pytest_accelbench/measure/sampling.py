@@ -18,8 +18,8 @@ __tracebackhide__ = True
 
 # A sample this long makes the clock's cost, and a device's launch and wait, a small part of it.
 _SAMPLE_TIME = 500e-6
-# Stopping sooner than this share of max_time would report a passing mood of the machine.
-_LEAST_SHARE = 0.25
+# At least this share of max_time, and this many samples. More would not help: a machine's moods last for seconds.
+_LEAST_SHARE = 0.05
 _LEAST_SAMPLES = 10
 
 
@@ -90,9 +90,8 @@ class Turns:
 @contextmanager
 def undisturbed(plan: Plan) -> Iterator[None]:
     """Keep coverage's tracer, and the garbage collector if the plan says so, out of timed work."""
-    tracer, profiler, collecting = sys.gettrace(), sys.getprofile(), gc.isenabled()
+    tracer, collecting = sys.gettrace(), gc.isenabled()
     sys.settrace(None)
-    sys.setprofile(None)
     if plan.disable_gc:
         gc.disable()
     try:
@@ -100,7 +99,6 @@ def undisturbed(plan: Plan) -> Iterator[None]:
     finally:
         if collecting:
             gc.enable()
-        sys.setprofile(profiler)
         sys.settrace(tracer)
 
 

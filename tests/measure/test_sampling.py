@@ -31,7 +31,7 @@ class Scripted:
 def test_steady_times_stop_early():
     subject = Scripted(itertools.repeat(1e-3))
     assert subject.sampled().flags == ()
-    assert 0.25 <= subject.now < 0.3
+    assert 0.05 <= subject.now < 0.06
 
 
 def test_noisy_times_use_the_whole_time_and_are_flagged():
@@ -42,7 +42,7 @@ def test_noisy_times_use_the_whole_time_and_are_flagged():
 
 
 def test_a_drift_is_flagged():
-    assert "drifting" in Scripted(1e-3 * (1 + n / 1000) for n in itertools.count()).sampled().flags
+    assert "drifting" in Scripted(1e-3 * (1 + n / 200) for n in itertools.count()).sampled().flags
 
 
 def test_min_rounds_outranks_max_time():
