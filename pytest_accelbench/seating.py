@@ -49,7 +49,7 @@ class Seating:
         self.backends = list(dict.fromkeys(filter(None, map(backend_of, running))))
         if self._child:
             return
-        items.sort(key=lambda item: (0, backend_of(item).id) if is_spmd(item) else (1, ""))  # type: ignore[union-attr]
+        items.sort(key=self._turn)
         if self._in_worker:
             self._refuse_shared_chips(running, list(sharded.values()))
             ordinary = dict.fromkeys(backend_of(item) for item in running if not is_spmd(item))
@@ -60,6 +60,14 @@ class Seating:
             whole_run = all(is_spmd(item) for item in running) and not (self._in_worker and backend.exclusive)
             if whole_run and self._ranks(backend) is None and backend.can_enter_spmd():
                 self.spmd_here = backend
+
+    def _turn(self, item: pytest.Item) -> tuple[int, str]:
+        backend = backend_of(item)
+        if backend and is_spmd(item):
+            return 0, backend.id
+        # A worker with an eager case would sit out another's compile, so all workers get compiled cases together.
+        compiles = self._in_worker and backend and item.stash[SPEC].compile != "eager"
+        return 1 if compiles else 2, ""
 
     def _refuse_shared_chips(self, items: Sequence[pytest.Item], sharded: Sequence[Backend]) -> None:
         for backend in sharded:

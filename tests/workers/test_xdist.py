@@ -180,3 +180,11 @@ def test_a_pytest_started_by_a_test_works_under_its_lease(run):
         def test_inner(accelbench): accelbench(int)
         def test_outer(device): subprocess.run([sys.executable, "-m", "pytest", "-k", "inner"], check=True, timeout=120)
     """).passes(2)
+
+
+def test_workers_get_the_compiled_cases_together(run):
+    source = """
+        @pytest.mark.accel(mode=["fwd", "bwd"], compile=["eager", "aot_eager"])
+        def test_a(accelbench): accelbench(lambda x: x * 2, torch.ones(2))
+    """
+    assert ["aot_eager" in name for name in run(source, "-n1").passes(4).tests] == [True, True, False, False]
