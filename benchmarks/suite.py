@@ -1,6 +1,6 @@
 """The shipped suite: its wall time, false alarms, and how runs scale.
 
-python benchmarks/suite.py [cold] [costs] [seeds] [scale] [spmd]
+python benchmarks/suite.py [cold] [workers] [costs] [seeds] [scale] [spmd]
 
 `spmd` needs torch_xla.
 """
@@ -63,10 +63,14 @@ def cost_share(run):
 
 
 def cold(directory):
-    serial = pytest(ROOT, "-p", "extra", env=with_plugin(directory, COSTS, cold_caches(directory / "serial")))
-    print(f"whole suite, cold caches: {serial.seconds:.0f} s; cost figures add {cost_share(serial)}", flush=True)
-    spread = pytest(ROOT, "-n2", env=cold_caches(directory / "spread"))
-    print(f"with -n 2: {spread.seconds:.0f} s, {spread.seconds / serial.seconds:.2f} of that")
+    serial = pytest(ROOT, "-p", "extra", env=with_plugin(directory, COSTS, cold_caches(directory / "caches")))
+    print(f"whole suite, cold caches: {serial.seconds:.0f} s; cost figures add {cost_share(serial)}")
+
+
+def workers(directory):
+    cases = "-k", "inductor and (glu or norm or rope)"
+    serial, spread = (pytest(ROOT, *cases, f"-n{n}", env=cold_caches(directory / n)).seconds for n in "02")
+    print(f"15 Inductor cases, cold caches: {serial:.0f} s; with -n 2, {spread:.0f} s, {spread / serial:.2f} of that")
 
 
 def costs(directory):
@@ -97,6 +101,6 @@ def spmd(directory):
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("cold", "costs", "seeds", "scale"):
+    for name in sys.argv[1:] or ("cold", "workers", "costs", "seeds", "scale"):
         with tempfile.TemporaryDirectory() as temporary:
             globals()[name](Path(temporary))
