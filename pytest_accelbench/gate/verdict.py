@@ -60,13 +60,14 @@ def _interval(replicates: Sequence[Replicate], risk: float) -> tuple[float, floa
     from scipy.special import stdtrit
 
     centres = [each.centre for each in replicates]
-    # A few pairs can agree by chance more closely than their own allocations did.
-    least_error = math.sqrt(fmean(each.variance for each in replicates) / len(centres))
+    variances = [each.variance for each in replicates]
     # The plain mean is sharpest on few pairs, and the trimmed one survives a wild pair. They share the risk.
     trims = {0, len(centres) // 5}
     bounds = []
     for trim in trims:
         centre, error, freedom = _trimmed(centres, trim)
+        # A few pairs can agree by chance more closely than their own allocations did.
+        least_error = math.sqrt(_trimmed(variances, trim)[0] / len(centres))
         margin = -float(stdtrit(freedom, risk / len(trims))) * max(error, least_error)
         bounds.append((centre - margin, centre + margin))
     return max(low for low, _ in bounds), min(high for _, high in bounds)

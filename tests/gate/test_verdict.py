@@ -70,6 +70,11 @@ def test_verdicts(changes, name):
     assert decide([Replicate(math.log1p(each), 1e-6) for each in changes], 0.05, 6).name == name
 
 
+def test_one_disturbed_pair_does_not_keep_a_case_open():
+    calm = [Replicate(each, 0.01**2) for each in (0.01, -0.01, 0.0, 0.005, -0.005, 0.0)]
+    assert decide([Replicate(0.4, 0.5**2), *calm], 0.05, 6).name == "unchanged"
+
+
 def test_counts_need_no_statistics():
     base = {"counts": {"graphs": 1, "ops": 3, "fallbacks": None, "collectives": 2}, "peak_memory": 1000}
     head = {"counts": {"graphs": 2, "ops": 9, "fallbacks": 1, "collectives": 1}, "peak_memory": 1040}
