@@ -21,6 +21,8 @@ from .tree import Trees, refusal
 # glibc moves these thresholds as a process goes along, and with them whether a call's output is mapped afresh
 # each time. That luck lasts as long as the process and can double a time, so both sides get fixed ones.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+# Two sets of OpenMP threads on the same cores make a short set-up twenty times slower. Only long ones overlap.
+_HEAD_START = 0.25
 
 
 def launches(config: pytest.Config, launch: Launch, trees: Trees) -> tuple[Launch, Launch]:
@@ -119,11 +121,13 @@ class Player:
         if self.has(item):
             self._crew.resume()
             self._crew.send("run", item.nodeid, following and following.nodeid)
+            if self._crew.speaks_within(_HEAD_START):
+                self._listen()
         else:
             self.result = failed(item, "The gate's process has no test of this id. Ids must not vary between runs.")
 
     def arrive(self) -> None:
-        if self.result is None:
+        if self.result is None and not self.offer:
             self._listen()
 
     def ask(self, *command: object) -> Any:

@@ -138,7 +138,7 @@ class Trial:
         seat, evidence = self._seat_of(item), self._evidence[item]
         with self._lease.shared(seat.used):
             self._start(players)  # One that crashed in the test before.
-            for player in players:
+            for player in random.SystemRandom().sample(players, len(players)):
                 player.begin(item, following, seat)
             for player in players:
                 player.arrive()

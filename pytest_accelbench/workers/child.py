@@ -21,6 +21,7 @@ _OVERRIDES: dict[str, object] = {
     "numprocesses": 0,
     "maxfail": 0,
 }
+_NEVER = (2**30, 10, 10)
 
 
 class Child:
@@ -32,6 +33,7 @@ class Child:
         self.job = job
         self._reports: list[pytest.TestReport] = []
         self._collection_errors: dict[str, str] = {}
+        self._thresholds = gc.get_threshold()
 
     def run(self) -> None:
         # The entry point is blocked because it may be absent here, or belong to another copy.
@@ -39,6 +41,7 @@ class Child:
         args = list(self.job["args"])
         at = args.index("--") if "--" in args else len(args)
         self.__name__ = "accelbench-child"
+        gc.set_threshold(*_NEVER)  # Looking for garbage is a fifth of importing torch, and finds next to none.
         pytest.main([*args[:at], *ours, *args[at:]], plugins=[self])
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -63,6 +66,10 @@ class Child:
         config, items = session.config, {item.nodeid: item for item in session.items}
         witness = Witness(config)
         config.pluginmanager.register(witness)
+        gc.freeze()  # With the next line, this makes what was imported old, as collecting would have.
+        gc.unfreeze()
+        if gc.get_threshold() == _NEVER:
+            gc.set_threshold(*self._thresholds)
         self.channel.send(("ready", self.inventory(session)))
         while (message := self.channel.receive())[0] == "run":
             config.hook.pytest_runtest_protocol(item=items[message[1]], nextitem=items.get(message[2]))

@@ -187,6 +187,13 @@ class Crew:
             silence += " (--accel-timeout)"
         return Message("done", [_outcome(each, silence) for each in said])
 
+    def speaks_within(self, seconds: float) -> bool:
+        """Wait until there is something to receive, for that long at most."""
+        deadline = time.monotonic() + seconds
+        while self._inbox.empty() and time.monotonic() < deadline:
+            time.sleep(0.002)
+        return not self._inbox.empty()
+
     def _loss(self, rank: int) -> str:
         child = self._children[rank]
         return (child.ended(patience=1.0) or "stopped early") + child.last_words(self._log_marks.get(rank, 0))
