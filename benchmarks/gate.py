@@ -75,7 +75,7 @@ def neighbour():
 
 def ours(project):
     run = pytest(project, "test_ours.py", "--accel-gate=HEAD", expect=(0, 1))
-    verdicts = {name: verdict for verdict, name in re.findall(r"^([a-z]+) +test_ours\S+-(\w+)\]", run.output, re.M)}
+    verdicts = {name: verdict for verdict, name in re.findall(r"^([a-z]+) +test_op\S+-(\w+)\]", run.output, re.M)}
     if verdicts.keys() != set(NAMES):
         sys.exit(run.output)
     return verdicts, run.seconds, run.output.count("accel-gate: process pair")

@@ -96,6 +96,8 @@ class Options(NamedTuple):
     profile: str | None = None
     isolate: bool = False
     timeout: float = 300.0
+    report: tuple[str, ...] = ()
+    table: bool = False
     gate: str | None = None
     gate_threshold: float = 0.05
     gate_time: float | None = None
@@ -123,6 +125,8 @@ _FLAGS: Mapping[str, tuple[Callable[[object], Any], str | None, str]] = {
     "profile": (str, "DIR", "Write a trace and an operator table for each case."),
     "isolate": (parse_switch, None, "Run tests in a child process, so that a crash costs one test."),
     "timeout": (_positive(parse_time), "TIME", "How long to wait for a rank or a side of the gate (5min)."),
+    "report": (_lines, "PATH", "Write a .md, .csv, .json or .html report. It may be repeated."),
+    "table": (parse_switch, None, "Show pytest-benchmark's own table too."),
     "gate": (str, "REF", "Fail what is slower than at the merge base with REF, or than in a directory."),
     "gate_threshold": (parse_fraction, "PERCENT", "The slowdown that fails a test (5%%)."),
     "gate_time": (_positive(parse_time), "TIME", "How long the gate may go on collecting evidence."),
@@ -161,7 +165,7 @@ def _from_ini(config: pytest.Config, field: str) -> object:
         value = config.getini(_key(field))
     except (TypeError, ValueError) as error:
         raise pytest.UsageError(f"{_key(field)}: {error}") from None
-    return ",".join(value) if isinstance(value, list) and field != "gate_accept" else value
+    return ",".join(value) if isinstance(value, list) and _FLAGS[field][0] is not _lines else value
 
 
 def options_of(config: pytest.Config) -> Options:
@@ -179,14 +183,16 @@ def _read(config: pytest.Config) -> Options:
         if given is None and value in (None, "", []):
             continue
         try:
-            if value == "":
+            if value == "" or (field == "report" and not _lines(value)):
                 raise BadValue("it is empty; give it a value")
             values[field] = parse(value)
         except BadValue as error:
             raise pytest.UsageError(f"{_key(field) if given is None else flag(field)}: {error}") from None
+        start = config.rootpath if given is None else config.invocation_params.dir
         if field == "profile":
-            start = config.rootpath if given is None else config.invocation_params.dir
             values[field] = str(start / os.path.expanduser(values[field]))
+        elif field == "report":
+            values[field] = tuple(str(start / os.path.expanduser(each)) for each in values[field])
     for field in values:
         if field.startswith("gate_") and "gate" not in values and config.getoption(_key(field)) is not None:
             raise pytest.UsageError(f"{flag(field)} does nothing without --accel-gate=REF.")

@@ -78,11 +78,13 @@ def pytest_sessionstart(session: pytest.Session) -> Generator[None, object, obje
         from .workers.torchrun import hold_output
 
         hold_output(config)
-    if config.pluginmanager.has_plugin("dsession"):  # xdist's controller collects nothing, so it cannot know.
+    chosen, is_controller = options_of(config), config.pluginmanager.has_plugin("dsession")
+    if chosen.report or chosen.table or is_controller:  # xdist's controller collects nothing, so it cannot know.
         from .report.collector import collect_results
 
-        collect_results(config)
-    elif options_of(config).devices:
+        if collector := collect_results(config):
+            collector.present(chosen.report, table=chosen.table)
+    if chosen.devices and not is_controller:
         _require_torch()
         from .devices import devices_of
 

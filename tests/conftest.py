@@ -1,6 +1,7 @@
 import importlib.util
 import json
 import os
+import shutil
 import sys
 import textwrap
 import xml.etree.ElementTree as ET
@@ -57,6 +58,11 @@ class Ran:
     #: By test name: "passed", "skipped", "failure" or "error", and the text that came with it.
     tests: dict
     rows: dict
+
+    @property
+    def prose(self):
+        """The output as one line, for sentences that may have been wrapped."""
+        return " ".join(self.output.split())
 
     def outcomes(self):
         return {name: outcome for name, (outcome, _) in self.tests.items()}
@@ -119,6 +125,18 @@ def run(pytester, tmp_path_factory):
         return read_run(result.ret, "\n".join([*result.outlines, *result.errlines]), directory)
 
     return run
+
+
+@pytest.fixture
+def program():
+    """Find a program that pip cannot install. Without it the test is skipped, except in CI."""
+
+    def find(*names):
+        if path := next(filter(None, map(shutil.which, names)), None):
+            return path
+        return (pytest.fail if os.environ.get("ACCELBENCH_REQUIRE_PROGRAMS") else pytest.skip)(f"no {names[0]} on PATH")
+
+    return find
 
 
 @pytest.fixture

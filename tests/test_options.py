@@ -21,6 +21,10 @@ ABSENT = "cuda:99" if torch.cuda.is_available() else "cuda"
         ("--accel-size=huge", "choose from small, full"),
         ("--accel-gate-strict", "does nothing without --accel-gate"),
         ("--accel-profile=test_it.py", "is a file"),
+        ("--accel-report=", "it is empty"),
+        ("--accel-report=report.pdf", "End it in one of .md, .csv, .json, .html"),
+        ("--accel-report=test_it.py/report.md", "cannot be written: Not a directory"),
+        (f"--accel-report={'x' * 300}.md", "cannot be written"),
     ],
 )
 def test_a_bad_flag_is_refused_with_the_way_out(run, flag, phrase):

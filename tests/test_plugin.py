@@ -36,7 +36,7 @@ def test_without_torch_it_says_what_to_install(run, pytester):
 
 
 def test_a_run_says_its_device_precision_policy_and_versions(run):
-    assert re.search(r"cpu: .+; auto precision is fp32; torch 2\.", run("def test_a(device): pass").output)
+    assert re.search(r"cpu: .+; auto precision is fp32; torch 2\.", run("def test_a(device): pass").prose)
 
 
 @pytest.mark.parametrize("before", ["", "torch.backends.cuda.matmul.fp32_precision = 'tf32'"])

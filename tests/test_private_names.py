@@ -20,6 +20,7 @@ from pytest_accelbench.backends import dispatcher, torch_private
         "_pytest.runner:runtestprotocol",
         "pytest_benchmark.fixture:BenchmarkFixture._raw",
         "pytest_benchmark.fixture:BenchmarkFixture._raw_pedantic",
+        "pytest_benchmark.stats:Metadata.as_dict",
         "torch._dynamo.utils:counters",
         "torch._dynamo.utils:get_compilation_metrics",
         "torch._functorch.config:donated_buffer",
@@ -49,7 +50,8 @@ def test_pytest_benchmarks_objects_have_the_fields(request):
     source = inspect.getsource(BenchmarkFixture.__init__)
     fields = ("mode", "max_time", "min_rounds", "min_time", "precision", "confidence", "warmup", "disable_gc", "timer")
     assert [name for name in fields if f"self._{name} =" not in source] == []
-    session = {"benchmarks", "json", "save", "autosave", "histogram", "compare_fail", "only", "xdist_benchmark_found"}
+    session = {"benchmarks", "json", "save", "autosave", "histogram", "compare_fail", "only", "quiet"}
+    session |= {"xdist_benchmark_found"}
     assert session <= vars(request.config._benchmarksession).keys()
 
 

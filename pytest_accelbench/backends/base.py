@@ -87,6 +87,10 @@ class Backend:
             return f"there are only {count} {self.name} devices, numbered from 0"
         return None
 
+    def is_expected(self) -> bool:
+        """Tell whether the host has the device's hardware or software, so that its being missing is a fault."""
+        return False
+
     def resource(self, index: int) -> str:
         """Name the hardware behind an index, in the same way for every process on the host."""
         return HOST if self.on_host else f"{self.name}-{index}"

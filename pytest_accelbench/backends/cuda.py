@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from ..errors import AccelError
 from .base import Backend
 from .work import Timer, Work
 
+DEVICE_FILES = Path("/dev")
 # Larger than any L2 cache, and slow enough to write that the host gets ahead of the GPU.
 _FLUSH_BYTES = 256 * 2**20
 
@@ -22,6 +24,19 @@ class CudaBackend(Backend):
 
     def count(self) -> int:
         return torch.cuda.device_count()  # Unlike is_available(), it does not initialise the driver.
+
+    def missing(self) -> str | None:
+        if self.count() or not self.is_expected():
+            return super().missing()
+        if not torch.backends.cuda.is_built():
+            return f"there is an NVIDIA GPU, but torch {torch.__version__} is built without CUDA; install a CUDA build"
+        return (
+            f"there is an NVIDIA GPU, but torch {torch.__version__} cannot see it; check CUDA_VISIBLE_DEVICES, and "
+            f"that nvidia-smi shows a driver for CUDA {torch.version.cuda}"
+        )
+
+    def is_expected(self) -> bool:
+        return os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and any(DEVICE_FILES.glob("nvidia[0-9]*"))
 
     def resource(self, index: int) -> str:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("HIP_VISIBLE_DEVICES")

@@ -72,6 +72,9 @@ class TorchTpuBackend(Backend):
             return "TorchTPU gives a process one chip; choose it with TPU_VISIBLE_CHIPS and pass --accel=tpu"
         return super().missing()
 
+    def is_expected(self) -> bool:
+        return True  # It is chosen only beside chips.
+
     def resource(self, index: int) -> str:
         return f"tpu-{self._chips[index]}"
 

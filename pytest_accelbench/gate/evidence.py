@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
+from ..report import cells
 from ..units import format_time
 from ..workers.outcomes import Finished, headline
 from .pairing import Slices, paired, unpaired
@@ -55,23 +56,24 @@ class Entry:
         )
         return any(fnmatch.fnmatchcase(form, glob.replace("[", "[[]")) for glob in globs for form in forms)
 
+    def medians(self) -> list[float]:
+        """Return the base's time and the head's, if they were timed."""
+        return [median(side) for side in zip(*self.times, strict=True)]
+
     def explanation(self) -> list[str]:
-        lines = []
-        if self.times:
-            before, after = (format_time(median(side)) for side in zip(*self.times, strict=True))
-            pairs = f"{self.verdict.pairs} process pair{'s' * (self.verdict.pairs != 1)}"
-            lines.append(f"time: {before} -> {after}, {change(self.verdict)}, over {pairs}")
-        lines.append(f"counts: {', '.join([*self.worse, *self.moved]) or 'none moved'}")
+        pairs = f"{self.verdict.pairs} process pair{'s' * (self.verdict.pairs != 1)}"
+        times = " -> ".join(map(format_time, self.medians()))
+        return [f"time: {times}, {change(self.verdict)}, over {pairs}"] * bool(times) + self.causes()
+
+    def causes(self) -> list[str]:
+        lines = [f"counts: {', '.join([*self.worse, *self.moved]) or 'none moved'}"]
         growth = sorted(((median(each), name) for name, each in self.operators.items()), reverse=True)
         slower = [f"{name} +{format_time(extra)}" for extra, name in growth[:4] if extra > max(0, growth[0][0] / 10)]
         return [*lines, f"operators: {', '.join(slower)}"] if slower else lines
 
 
 def change(verdict: Verdict) -> str:
-    if verdict.change is None:
-        return ""
-    interval = " ({:+.1%} to {:+.1%})".format(*verdict.interval) if verdict.interval else ""
-    return f"{verdict.change:+.1%}{interval}"
+    return cells.change(verdict.change, verdict.interval)
 
 
 class Evidence:

@@ -1,8 +1,8 @@
 """The gate as a plugin: compare first, then report each benchmark as an ordinary test."""
 
+import math
 import signal
 import threading
-from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -13,8 +13,8 @@ import pytest
 
 from ..pytest_private import tear_down_fixtures
 from ..report import bridge
-from ..report.collector import parcel_of
-from ..report.terminal import say, table
+from ..report.collector import collect_results, parcel_of
+from ..report.terminal import say
 from ..results import SCHEMA
 from ..workers.crew import Launch
 from ..workers.outcomes import Finished, replay
@@ -25,8 +25,12 @@ from .imports import twin
 from .players import launches
 from .side import is_benchmark
 from .trial import Trial
+from .verdict import Verdict
 
-_VERDICTS = ("regressed", "inconclusive", "incomparable", "improved", "unchanged", "new", "removed")
+_NOTHING_COMPARED = (
+    "The gate failed: nothing was compared. This is not a regression. "
+    "Select benchmarks that both trees have and can run."
+)
 
 
 class Gate:
@@ -47,7 +51,7 @@ class Gate:
         self._seat_of = seat_of
         self._thresholds = thresholds
         self._evidence: dict[pytest.Item, Evidence] = {}
-        self._entries: list[Entry] | None = None
+        self._verdicts: dict[str, dict[str, Any]] = {}
         self._base = ""
         self._nothing_compared = False
 
@@ -81,16 +85,20 @@ class Gate:
                 tree.set_up(command, Path(twin(str(config.rootpath), trees.head, trees.base)), partial(say, config))
             trial.run(options["gate_time"])
         self._evidence = evidence
-        self._entries = [entry for each in evidence.values() for entry in each.entries.values()]
-        for entry in self._entries:
-            entry.accepted = entry.is_accepted_by([*options["gate_accept"], *trees.accepted]) and self._is_red(entry)
+        accepted = [*options["gate_accept"], *trees.accepted]
+        for each in evidence.values():
+            for entry in each.entries.values():
+                entry.accepted = self._is_red(entry) and entry.is_accepted_by(accepted)
+                self._verdicts[entry.id] = self._saved(entry, each.threshold)
         here = set(trial.selected["head"])
         for nodeid in (each for each in trial.selected["base"] if each not in here):
-            self._entries.append(Entry(nodeid))
-            self._entries[-1].settle("removed", "the working tree has no such benchmark, or skips it")
-        names = {entry.verdict.name for entry in self._entries}
+            gone = Entry(nodeid, Verdict("removed", "the working tree has no such benchmark, or skips it"))
+            self._verdicts[nodeid] = self._saved(gone, None)
+        names = {each["verdict"] for each in self._verdicts.values()}
         all_new = names == {"new"} and not trial.selected["base"] and not trial.base_errors
         self._nothing_compared = not (all_new or names - {"new", "removed", "incomparable"})
+        if collector := collect_results(config):
+            collector.add_verdicts(self._base, self._verdicts, [_NOTHING_COMPARED] * self._nothing_compared)
 
     def _is_red(self, entry: Entry) -> bool:
         return entry.verdict.name in ("regressed", *["inconclusive"] * self._options["gate_strict"])
@@ -112,15 +120,13 @@ class Gate:
             tear_down_fixtures(item.session)
 
     def _pass_judgement(self, evidence: Evidence, result: Finished) -> None:
-        entries = {entry.id: entry for entry in evidence.entries.values()}
         for row in (row for report in result.reports for row in parcel_of(report).get("rows", ())):
-            if entry := entries.get(row["fullname"]):
-                saved = row["extra_info"].setdefault("accelbench", {"schema": SCHEMA})
-                saved["gate"] = self._saved(entry, evidence.threshold)
+            if verdict := self._verdicts.get(row["fullname"]):
+                row["extra_info"].setdefault("accelbench", {"schema": SCHEMA})["gate"] = verdict
         lines = []
-        for entry in entries.values():
+        for entry in evidence.entries.values():
             if self._is_red(entry) and not entry.accepted:
-                which = f"{entry.id.rpartition('::')[2]}: " if len(entries) > 1 else ""
+                which = f"{entry.id.rpartition('::')[2]}: " if len(evidence.entries) > 1 else ""
                 lines.append(f"accel-gate: {which}{entry.verdict.name} {change(entry.verdict)}: {entry.verdict.reason}")
                 lines += [f"  {line}" for line in (f"base: {self._base}", *entry.explanation())]
                 lines.append(f"  If this is intended, add the commit trailer: Accel-Accept: {entry.id}")
@@ -128,8 +134,8 @@ class Gate:
             result.call.outcome, result.call.longrepr = "failed", "\n".join(lines)
             vars(result.call).pop("wasxfail", None)
 
-    def _saved(self, entry: Entry, threshold: float) -> dict[str, Any]:
-        verdict = entry.verdict
+    def _saved(self, entry: Entry, threshold: float | None) -> dict[str, Any]:
+        verdict, (before, after) = entry.verdict, entry.medians() or (None, None)
         return {
             "verdict": verdict.name,
             "reason": verdict.reason,
@@ -138,34 +144,13 @@ class Gate:
             "pairs": verdict.pairs,
             "threshold": threshold,
             "accepted": entry.accepted,
+            "fails": self._is_red(entry) and not entry.accepted,
             "base": self._base,
+            "base_median": before,
+            "head_median": after,
+            "changes": [math.expm1(each.centre) for each in entry.replicates],
+            "details": entry.causes() if verdict.name == "regressed" else [],
         }
-
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if self._entries is None:
-            return
-        terminalreporter.section("accel-gate")
-        terminalreporter.write_line(f"base: {self._base}")
-        entries = sorted(self._entries, key=lambda entry: _VERDICTS.index(entry.verdict.name))
-        rows = [
-            (
-                each.verdict.name + " (accepted)" * each.accepted,
-                each.id,
-                change(each.verdict),
-                each.verdict.reason,
-            )
-            for each in entries
-        ]
-        for entry, line in zip([None, *entries], table([("verdict", "case", "change", "reason"), *rows]), strict=False):
-            terminalreporter.write_line(line, red=bool(entry and self._is_red(entry) and not entry.accepted))
-        counts = Counter(entry.verdict.name for entry in entries)
-        terminalreporter.write_line(", ".join(f"{count} {name}" for name, count in counts.items()) or "no benchmarks")
-        if self._nothing_compared:
-            terminalreporter.write_line(
-                "accel-gate failed: nothing was compared. This is not a regression. Select benchmarks that both "
-                "trees have and can run.",
-                red=True,
-            )
 
 
 @contextmanager

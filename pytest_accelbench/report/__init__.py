@@ -1,1 +1,1 @@
-"""Where results go: pytest-benchmark and the terminal."""
+"""Where results go: pytest-benchmark, the terminal and report files."""

@@ -87,6 +87,24 @@ def store(config: pytest.Config, entry: Row) -> None:
     _session(config).benchmarks.append(metadata)
 
 
+def entries(config: pytest.Config) -> list[dict[str, Any]]:
+    """Return every row so far, as it would be saved."""
+    rows = [each.as_dict() for each in _session(config).benchmarks if each and not each.has_error]
+    return [{**each, "params": _plain(each["params"]), "extra_info": _plain(each["extra_info"])} for each in rows]
+
+
+def hide_table_unless_asked_for(config: pytest.Config) -> None:
+    """Any flag that shapes pytest-benchmark's table, or that only its table answers, asks for it."""
+    session = _session(config)
+    defaults = {"sort": "min", "group_by": "group", "name": "normal"}
+    flags = (*defaults, "columns", "time_unit", "histogram", "compare", "verbose")
+    asked = any((config.getoption(f"benchmark_{name}") or None) != defaults.get(name) for name in flags)
+    # These may also be given their default values.
+    spelt = tuple(f"--benchmark-{name.replace('_', '-')}" for name in defaults)
+    asked |= any(str(each).startswith(spelt) for each in config.invocation_params.args)
+    session.quiet |= not (asked or any(each.cprofile_stats for each in session.benchmarks))
+
+
 def divert(benchmark: Any, call: Callable[..., Any], pedantic: Callable[..., Any]) -> None:
     """Have a plain `benchmark` fixture call these in place of its own timing loops."""
     benchmark._raw, benchmark._raw_pedantic = call, pedantic

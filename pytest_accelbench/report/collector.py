@@ -1,12 +1,19 @@
 """Results travel on test reports. This plugin takes them off, in the process that reports to the user."""
 
+from collections.abc import Generator, Sequence
+from functools import cached_property
+from statistics import median
 from typing import Any, TypedDict
 
 import pytest
 
-from ..results import Row
-from . import bridge
-from .terminal import figures_table
+from ..errors import BadValue
+from ..results import SCHEMA, Row
+from . import bridge, files, records, summary
+from .cells import printable
+from .runs import Run, read_case, read_run
+
+_FAILURES_NAMED = 10
 
 
 class Parcel(TypedDict, total=False):
@@ -24,12 +31,48 @@ class Collector:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._notes: dict[str, None] = {}
-        self._figures: list[tuple[str, dict[str, Any]]] = []
         self._pending: dict[tuple[str, object], list[Row]] = {}
+        self._failed: dict[str, None] = {}
+        self._has_figures = False
+        self._reached_tests = False
+        self._status: int = pytest.ExitCode.OK
+        self._verdicts: dict[str, dict[str, Any]] | None = None
+        self._gate_problems: Sequence[str] = ()
+        self._written: list[summary.Line] = []
+        self._keeps_their_table = False
+        self.reports: Sequence[str] = ()
 
+    def present(self, reports: Sequence[str], *, table: bool) -> None:
+        """Set what the user asked for, or refuse it."""
+        config = self._config
+        taken = [config.getoption(name, None) for name in ("benchmark_json", "xmlpath")]
+        for file in reports:
+            try:
+                files.check(file, filter(None, taken))
+            except BadValue as error:
+                raise pytest.UsageError(f"--accel-report: {error}") from None
+        self.reports, self._keeps_their_table = reports, table
+
+    def add_verdicts(self, base: str, verdicts: dict[str, dict[str, Any]], problems: Sequence[str]) -> None:
+        """Take all that the gate found, by id. Some cases, such as removed ones, will have no row to carry it."""
+        self._notes[f"base: {base}"] = None
+        self._verdicts, self._gate_problems = verdicts, problems
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        self._reached_tests = not self._config.option.collectonly
+        return (yield)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._failed[report.nodeid] = None
+
+    @pytest.hookimpl(tryfirst=True)  # Before JUnit, which reads the properties of the teardown report.
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         parcel: Parcel = vars(report).pop("accelbench", {})
         self._notes |= dict.fromkeys(parcel.get("notes", ()))
+        if report.failed:
+            self._failed[report.nodeid] = None
         test = report.nodeid, getattr(report, "worker_id", None)
         if rows := parcel.get("rows"):
             self._pending[test] = rows
@@ -37,35 +80,91 @@ class Collector:
             rows = self._pending.pop(test, [])
             for row in rows if not report.failed else ():
                 self._store(row)
+                report.user_properties += _properties(row)
 
-    @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_sessionfinish(self) -> Any:
+    def _store(self, row: Row) -> None:
+        bridge.store(self._config, row)
+        self._has_figures |= "accelbench" in row["extra_info"]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
+    def pytest_sessionfinish_before_saving(self, exitstatus: int) -> Generator[None, object, object]:
+        self._status = exitstatus
         for rows in self._pending.values():  # Ctrl-C came during a teardown.
             for row in rows:
                 self._store(row)
         return (yield)
 
-    def _store(self, row: Row) -> None:
-        bridge.store(self._config, row)
-        figures = row["extra_info"].get("accelbench", {})
-        if "median" in figures:
-            self._figures.append((row["name"], figures))
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
+        if self._has_figures or self._verdicts:
+            output_json["accelbench"] = self._about_the_run(output_json["benchmarks"])
+
+    def _about_the_run(self, entries: Sequence[dict[str, Any]]) -> dict[str, Any]:
+        verdicts, rows = self._verdicts or {}, {entry["fullname"] for entry in entries}
+        red = [name for name, gate in verdicts.items() if gate["fails"]]
+        failed = [test for test in self._failed if not any(f"{name}::".startswith(f"{test}::") for name in red)]
+        problems = [*self._gate_problems, *(f"failed: {test}" for test in failed[:_FAILURES_NAMED])]
+        if failed[_FAILURES_NAMED:]:
+            problems.append(f"failed: {len(failed) - _FAILURES_NAMED} more")
+        if self._status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED):
+            problems.append("The run was cut short, so these results are incomplete.")
+        if not (entries or verdicts or problems):
+            problems.append("Nothing was measured.")
+        return {
+            "schema": SCHEMA,
+            "passed": self._status == pytest.ExitCode.OK and not problems,
+            "problems": problems,
+            "verdicts": {name: gate for name, gate in verdicts.items() if name not in rows},
+        }
+
+    @cached_property
+    def _run(self) -> Run:
+        entries = bridge.entries(self._config)
+        return read_run({"benchmarks": entries, "accelbench": self._about_the_run(entries)})
+
+    @pytest.hookimpl(trylast=True)  # After the results and JUnit are safely saved.
+    def pytest_sessionfinish(self, session: pytest.Session) -> None:
+        if not (self.reports and self._reached_tests) or self._status == pytest.ExitCode.USAGE_ERROR:
+            return
+        for file in self.reports:
+            try:
+                files.write(file, [self._run])
+            except BadValue as error:
+                self._written.append(summary.Line(f"--accel-report: {error}", red=True))
+                session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
+            else:
+                self._written.append(summary.Line(f"report: {file}"))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        if not self._notes:
-            return
-        terminalreporter.section("accelbench")
-        for line in self._notes:
-            terminalreporter.write_line(line)
-        if self._figures and not self._config.getoption("benchmark_quiet"):
-            for line in ["", *figures_table(self._figures)]:
-                terminalreporter.write_line(line)
+        config, gated = self._config, self._verdicts is not None
+        lines = [line for note in self._notes for line in summary.wrap(note)]
+        if gated or (self._has_figures and not config.getoption("benchmark_quiet")):
+            run = self._run
+            lines += summary.tables(run, verbose=config.get_verbosity() > 0)
+            lines += summary.wrap(run.tally) if run.judged else ()
+            lines += [line for problem in self._gate_problems for line in summary.wrap(problem, red=True)]
+            if not self._keeps_their_table:
+                bridge.hide_table_unless_asked_for(config)
+        if lines or self._written:
+            terminalreporter.section("accel-gate" if gated else "accelbench")
+        for line in (*lines, *self._written):
+            terminalreporter.write_line(line.text, red=line.red)
 
 
-def collect_results(config: pytest.Config) -> None:
+def _properties(row: Row) -> list[tuple[str, object]]:
+    if "accelbench" not in row["extra_info"]:
+        return []
+    case = read_case({**row, "stats": {"median": median(row["samples"]), "data": row["samples"]}})
+    prefix = f"accelbench.{printable(case.implementation)}." if case.implementation else "accelbench."
+    return [(prefix + name, value) for name, value in records.flat(case).items() if value is not None]
+
+
+def collect_results(config: pytest.Config) -> Collector | None:
     """Take results off the reports, unless this process only passes reports on."""
     plugins = config.pluginmanager
     passes_on = hasattr(config, "workerinput") or plugins.has_plugin("accelbench-child")
     if not (passes_on or plugins.has_plugin("accelbench-collector")):
         plugins.register(Collector(config), "accelbench-collector")
+    collector: Collector | None = plugins.get_plugin("accelbench-collector")
+    return collector

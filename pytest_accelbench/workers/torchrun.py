@@ -12,6 +12,7 @@ import pytest
 
 from ..pytest_private import redirect, run_without_logging, stop_writing_files, tear_down_fixtures, uses_our
 from ..report import bridge
+from ..report.collector import collect_results
 from ..units import format_time
 from .leases import lease_of
 from .outcomes import Witness, failed, merge, replay
@@ -41,6 +42,8 @@ def join(config: pytest.Config, ranks: "Ranks", on_ranks: Callable[[pytest.Item]
     if ranks.rank:
         stop_writing_files(config)
         bridge.write_nothing(config)
+        if collector := collect_results(config):
+            collector.reports = ()
     if os.environ.get("LOCAL_RANK", "0") != "0":
         lease_of(config).inherit()
     config.pluginmanager.register(_InStep(config, ranks, on_ranks, timeout), "accelbench-torchrun")

@@ -104,3 +104,16 @@ def test_every_timer_and_mode_on_a_real_gpu(run, timer):
             assert measured.peak_memory and measured.tflops < 10_000
     """
     run(source, "--accel=cuda", f"--accel-timer={timer}", "--accel-verify", fresh=True).passes(3)
+
+
+def test_a_gpu_that_torch_cannot_use_is_a_mismatch(monkeypatch, tmp_path):
+    monkeypatch.setattr(cuda, "DEVICE_FILES", tmp_path)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    backend = cuda.CudaBackend("cuda")
+    assert not backend.is_expected()
+    (tmp_path / "nvidia0").touch()
+    assert backend.is_expected()
+    assert ("nvidia-smi" if torch.backends.cuda.is_built() else "install a CUDA build") in backend.missing()
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert not backend.is_expected()

@@ -42,8 +42,15 @@ XLA = {"torch_xla": torch.__version__, "libtpu": "1"}
 def test_other_google_hardware_is_no_tpu(host):
     registry = host([("0x1ae0", "0x0042"), ("0x8086", "0x0063"), ("0x1ae0",)], **XLA)
     assert "no TPU chip" in registry.find("tpu").missing()
+    assert not registry.find("tpu").is_expected()
     assert registry.find("auto").name != "tpu"
     assert registry.emulate(registry.find("tpu")).id == "xla"
+
+
+def test_chips_that_nothing_can_drive_are_a_mismatch(host):
+    backend = host(CHIPS).find("tpu")
+    assert backend.is_expected()
+    assert "pip install" in backend.missing()
 
 
 def test_chips_go_through_torch_xla(host, monkeypatch):

@@ -74,5 +74,5 @@ def test_an_emulated_tpu_is_called_xla_everywhere(run):
     ran = run(source, "--accel=tpu", "--accel-missing=emulate", "--accel-verify", fresh=True).passes(1)
     figures = ran.figures("test_a[xla-fwd-bf16-eager]")
     assert (figures["device"], figures["emulated"], figures["checked"]) == ("xla", True, ["its eager run on cpu"])
-    assert "xla (emulated, in place of an absent tpu)" in ran.output
-    assert "8 virtual devices" in ran.output
+    assert "xla (emulated, in place of an absent tpu)" in ran.prose
+    assert "8 virtual devices" in ran.prose

@@ -44,7 +44,7 @@ class Project:
     def gate(self, *args, ref="main", **options):
         ran = self._run(None, f"--accel-gate={ref}", *args, **options)
         names = "regressed|improved|unchanged|inconclusive|incomparable|new|removed"
-        lines = re.findall(rf"^((?:{names})(?: \(accepted\))?) +\S+?::(\S+)", ran.output, re.MULTILINE)
+        lines = re.findall(rf"^((?:{names})(?: \(accepted\))?) +(test_\S+)", ran.output, re.MULTILINE)
         ran.verdicts = {name: verdict for verdict, name in lines}
         return ran
 

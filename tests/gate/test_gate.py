@@ -1,4 +1,9 @@
+import json
+
 import pytest
+
+from pytest_accelbench import cli
+from pytest_accelbench.report.runs import VERDICTS
 
 
 def test_every_verdict_and_nothing_of_the_users_is_touched(project):
@@ -42,8 +47,10 @@ def test_every_verdict_and_nothing_of_the_users_is_touched(project):
         **{"test_inputs": "incomparable", "test_base_fails": "incomparable"},
     }, ran.output
     ran.fails("test_op[slower]", "regressed +20.0% (+20.0% to +20.0%)", "1 ms -> 1.2 ms", "over 3 process pairs")
-    assert "the base side fails: AssertionError: broken at the base" in ran.output
-    assert "(0, 0) at the base, (0, 0, 0) now" in ran.output
+    assert list(ran.verdicts.values()) == sorted(ran.verdicts.values(), key=VERDICTS.index)
+    assert "the base side fails: AssertionError: broken at the base" in ran.prose
+    assert "(0, 0) at the base, (0, 0, 0) now" in ran.prose
+    assert "Name (time in" not in ran.output
     assert ran.figures("test_op[slower]")["gate"]["verdict"] == "regressed"
     assert (project.path / ".git" / "runs").read_text() == "x"
     assert state() == before
@@ -75,7 +82,28 @@ def test_nothing_compared_is_a_failure_unless_all_is_new(simple):
     for args in (["test_ops.py"], ["-k", "nothing"]):
         ran = simple.gate(*args)
         assert ran.status == 1
-        assert "nothing was compared. This is not a regression" in ran.output
+        assert "nothing was compared. This is not a regression" in ran.prose
+
+
+def test_a_saved_run_gives_the_same_report_with_the_cases_that_have_no_row(project):
+    project.costs(same=1, slower=1, gone=1)
+    project.tests()
+    project.commit()
+    project.costs(same=1, slower=1.2)
+    project.gate("--accel-report=live.json", "--benchmark-save=run").fails("test_op[slower]")
+    (saved,) = project.path.glob(".benchmarks/*/*_run.json")
+    assert cli.main(["report", str(saved), "-o", "again.json"]) == 0
+    live, again = (json.loads((project.path / name).read_text()) for name in ("live.json", "again.json"))
+    assert (live["passed"], live["problems"]) == (again["passed"], again["problems"]) == (False, [])
+    for report in (live, again):
+        found = [(each["id"], each["verdict"], each["fails"]) for each in report["cases"]]
+        assert found == [
+            ("test_ops.py::test_op[slower]", "regressed", True),
+            ("test_ops.py::test_op[same]", "unchanged", False),
+            ("test_ops.py::test_op[gone]", "removed", False),
+        ]
+        assert report["cases"][0]["interval"] == pytest.approx([0.2, 0.2])
+        assert report["cases"][0]["base_median"] == pytest.approx(0.001)
 
 
 def test_a_test_named_on_the_command_line_selects_on_both_sides(project):

@@ -89,7 +89,7 @@ def test_the_setup_command_builds_the_base(project):
     project.costs(a=2)
     unbuilt = project.gate()
     assert (unbuilt.status, unbuilt.verdicts) == (1, {"test_op[a]": "incomparable"})
-    assert "No module named 'lib'" in unbuilt.output
+    assert "No module named 'lib'" in unbuilt.prose
     project.gate("--accel-gate-setup=cp lib.in lib.py").fails("test_op[a]", "regressed +100.0%")
     project.gate("--accel-gate-setup=echo no compiler; exit 3").refuses("no compiler", "exited with status 3")
 

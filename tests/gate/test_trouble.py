@@ -53,7 +53,7 @@ def test_a_side_that_crashes_or_hangs_costs_one_test(project):
     ran.fails("test_head_crashes", "not a slowdown", "head side died from SIGSEGV")
     assert list(ran.outcomes().values()).count("passed") == 4
     assert list(ran.verdicts.values()) == ["incomparable"] * 3 + ["unchanged"] * 2
-    assert "base side gave no sign of life after 15 s" in ran.output
+    assert "base side gave no sign of life after 15 s" in ran.prose
 
 
 def test_a_base_that_cannot_start(simple):

@@ -92,9 +92,10 @@ def test_under_torchrun_rank_0_reports_for_all(run, pytester, monkeypatch):
         accelbench(int)
     def test_group(process_group): together()
     """
-    ran = run(COMMON + source, "--accel-timeout=30s", via=TORCHRUN, prelude=PRELUDE)
+    ran = run(COMMON + source, "--accel-timeout=30s", "--accel-report=report.md", via=TORCHRUN, prelude=PRELUDE)
     ran.fails("test_fails", "rank 1 failed: AssertionError: only here")
     assert (list(ran.outcomes().values()).count("passed"), len(ran.rows)) == (4, 2), ran.output
     assert ran.output.count("test session starts") == 1
+    assert "Failed: 2 benchmarks" in (pytester.path / "report.md").read_text()
     assert len(set((pytester.path / "pids").read_text().split())) == 2
     assert_all_gone(pytester)

@@ -70,6 +70,11 @@ class XlaBackend(Backend):
             return "libtpu is not installed; pip install 'torch_xla[tpu]==2.9.0'"
         return None if self.on_host else super().missing()
 
+    def is_expected(self) -> bool:
+        if self.name == "tpu":
+            return bool(self._chips)
+        return "PJRT_DEVICE" in os.environ or util.find_spec("torch_xla") is not None
+
     def resource(self, index: int) -> str:
         if self._plugin == "TPU":
             return f"tpu-{self._chips[index]}"

@@ -1,0 +1,113 @@
+"""Figures as text, in the same words for the terminal, Markdown and HTML."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from ..units import format_bytes, format_time
+from .runs import Case, Interval, Judgement, Run
+
+NO_VERDICT = "Changes between saved runs include the machine's drift. Only the gate gives a verdict."
+
+
+def printable(text: str) -> str:
+    """Spell out line breaks, terminal escapes and whatever else would not show as itself."""
+    return text if text.isprintable() else "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def time(seconds: float | None) -> str:
+    return "" if seconds is None else format_time(seconds)
+
+
+def change(estimate: float | None, interval: Interval | None) -> str:
+    if estimate is None:
+        return ""
+    return f"{estimate:+.1%}" + (" ({:+.1%} to {:+.1%})".format(*interval) if interval else "")
+
+
+def reason(gate: Judgement) -> str:
+    """Return the reason, unless the verdict says it all."""
+    return "" if gate.verdict in ("unchanged", "improved") else gate.reason
+
+
+def _margin(centre: float | None, interval: Interval | None) -> str:
+    if not (centre and interval):
+        return ""
+    margin = max(centre - interval[0], interval[1] - centre) / centre  # The wider side.
+    return f" ±{margin:.1%}" if margin < 0.0995 else f" ±{margin:.0%}"
+
+
+def _speedup(case: Case) -> str:
+    interval = None if case.speedup_interval == (1, 1) else case.speedup_interval  # The first, against itself.
+    return f"{case.speedup:.2f}x{_margin(case.speedup, interval)}" if case.speedup else ""
+
+
+def _rate(rate: float | None) -> str:
+    return "" if not rate else f"{rate:.0f}" if rate >= 100 else f"{rate:.3g}"
+
+
+class Figure(NamedTuple):
+    title: str
+    #: The attribute of a case that it shows.
+    name: str
+    text: Callable[[Case], str]
+
+
+FIGURES = (
+    Figure("time", "median", lambda it: time(it.median) + _margin(it.median, it.interval)),
+    Figure("speedup", "speedup", _speedup),
+    Figure("TFLOP/s", "tflops", lambda it: _rate(it.tflops)),
+    Figure("GB/s", "gbps", lambda it: _rate(it.gbps)),
+    Figure("peak memory", "peak_memory", lambda it: "" if it.peak_memory is None else format_bytes(it.peak_memory)),
+    Figure("compile", "compile_time", lambda it: time(it.compile_time or None)),
+    Figure("warnings", "warnings", lambda it: ", ".join(it.warnings)),
+)
+_VERDICT = Figure("verdict", "gate", lambda it: f"{it.gate.label} {change(it.gate.change, None)}" if it.gate else "")
+
+
+def figures_in(cases: Sequence[Case]) -> list[Figure]:
+    """Return the figures that are not empty throughout."""
+    return [figure for figure in FIGURES if any(map(figure.text, cases))]
+
+
+def short_names(cases: Sequence[Case]) -> dict[str, str]:
+    """Name each id without its file, where that is still unique."""
+    names = {case.id: case.id.partition("::")[2] or case.id for case in cases}
+    taken = Counter(names.values())
+    return {whole: name if taken[name] == 1 else whole for whole, name in names.items()}
+
+
+def matched(runs: Sequence[Run]) -> list[list[Case | None]]:
+    """Return, for each id, its case in each run."""
+    rows: dict[tuple[str, int], list[Case | None]] = {}
+    for column, run in enumerate(runs):
+        seen: Counter[str] = Counter()  # A test that was run twice has two rows.
+        for case in run.cases:
+            seen[case.id] += 1
+            rows.setdefault((case.id, seen[case.id]), [None] * len(runs))[column] = case
+    return list(rows.values())
+
+
+def against(first: Case | None, case: Case | None) -> str:
+    """Say how a time compares with the first run's."""
+    if not (first and case and first.median and case.median) or first is case:
+        return ""
+    if first.inputs != case.inputs:
+        return "other inputs"
+    return f"{case.median / first.median - 1:+.1%}"
+
+
+def side_by_side(runs: Sequence[Run]) -> Iterator[tuple[str, list[tuple[Case, list[str]]]]]:
+    """Yield a table for each figure: its title, and for each case a cell from each run."""
+    rows = matched(runs)
+    for figure in (_VERDICT, *FIGURES):
+        table = []
+        for row in rows:
+            cells = [figure.text(case).strip() if case else "" for case in row]
+            if figure.name == "median":
+                changes = [against(row[0], case) for case in row]
+                cells = [f"{cell} ({moved})" if moved else cell for cell, moved in zip(cells, changes, strict=True)]
+            if any(cells):
+                table.append((next(filter(None, row)), cells))
+        if table:
+            yield figure.title, table

@@ -1,0 +1,71 @@
+"""Report files: refused early if they cannot be written, and replaced whole."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+
+from ..errors import BadValue
+from . import markdown, records
+from .runs import Run
+
+
+def _html(runs: Sequence[Run]) -> str:
+    from .page import render  # It imports the report extra.
+
+    return render(runs)
+
+
+_FORMATS: dict[str, Callable[[Sequence[Run]], str]] = {
+    ".md": markdown.render,
+    ".csv": records.as_csv,
+    ".json": records.as_json,
+    ".html": _html,
+}
+
+
+def missing_extra() -> str | None:
+    absent = " ".join(name for name in ("jinja2", "matplotlib") if not find_spec(name))
+    return f"An HTML report needs the extra pytest-accelbench[report]: pip install {absent}" if absent else None
+
+
+def check(file: str, taken: Iterable[str | os.PathLike[str]]) -> None:
+    """Raise `BadValue` unless a report can go to `file`. `taken` are the files that the command reads or writes."""
+    suffix, target = Path(file).suffix.lower(), Path(os.path.realpath(file))
+    if suffix not in _FORMATS:
+        raise BadValue(f"{file} does not name a format. End it in one of {', '.join(_FORMATS)}.")
+    if str(target) in map(os.path.realpath, taken):
+        raise BadValue(f"{file} would replace the results themselves. Give the report a name of its own.")
+    if suffix == ".html" and (why := missing_extra()):
+        raise BadValue(why)
+    try:
+        if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
+            raise BadValue(f"{file} is {'read-only' if target.is_file() else 'not a file'}. Choose another path.")
+        with tempfile.TemporaryFile(dir=next(folder for folder in target.parents if folder.exists())):
+            pass
+    except OSError as error:
+        raise _unwritable(file, error) from None
+
+
+def _unwritable(file: str, error: OSError) -> BadValue:
+    return BadValue(f"{file} cannot be written: {error.strerror}. Choose another path.")
+
+
+def write(file: str, runs: Sequence[Run]) -> None:
+    content = _FORMATS[Path(file).suffix.lower()](runs).encode()
+    target = Path(os.path.realpath(file))  # A link stays a link.
+    draft = target.with_name(f".accelbench-{secrets.token_hex(8)}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(content)
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise _unwritable(file, error) from None

@@ -1,0 +1,116 @@
+"""The HTML report: one page that needs nothing else. This file works out what `page.html` draws."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from statistics import quantiles
+from typing import Any, NamedTuple
+
+import jinja2
+
+from . import cells, sweeps
+from .runs import Case, Interval, Run
+
+_BINS = 40
+
+
+class Scale:
+    """Places changes along a track, in percent of its width. Half and twice the time are equally far from zero."""
+
+    def __init__(self, run: Run) -> None:
+        gates = [gate for _, gate in run.judged]
+        reach = 2 * max(self._log(gate.threshold or 0.05) for gate in gates)
+        centres = [self._log(gate.change or 0) for gate in gates]
+        ends = [self._log(end) for gate in gates for end in gate.interval or ()]
+        # One very wide interval must not squeeze the others, so it is allowed to run off the track.
+        self._low = 1.1 * min(-reach, *centres, max(min(ends, default=0), min(centres) - reach))
+        self._high = 1.1 * max(reach, *centres, min(max(ends, default=0), max(centres) + reach))
+
+    @staticmethod
+    def _log(change: float) -> float:
+        return math.log1p(max(change, -0.9999))
+
+    def __call__(self, change: float) -> float:
+        return round(min(100, max(0, 100 * (self._log(change) - self._low) / (self._high - self._low))), 2)
+
+    def ticks(self) -> list[float]:
+        kept = [0.0]
+        for tick in (0.05, -0.05, 0.1, -0.1, 0.25, -0.25, 0.5, -0.5, 1, -0.75, 2, 4, -0.9, 9, 0.02, -0.02, 0.01, -0.01):
+            if 4 < self(tick) < 96 and all(abs(self(tick) - self(other)) > 12 for other in kept):
+                kept.append(tick)
+        return kept
+
+
+class Distribution(NamedTuple):
+    """A drawing 100 wide and 20 high."""
+
+    span: Interval
+    path: str
+    median: float
+    caption: str
+
+
+def _span(case: Case) -> Interval | None:
+    """Return the range of the samples, short of the far outliers."""
+    if len(case.samples) < 2:
+        return case.quartiles
+    first, _, third = quantiles(case.samples, method="inclusive")
+    fence = 3 * (third - first)
+    return max(min(case.samples), first - fence), min(max(case.samples), third + fence)
+
+
+def _distribution(case: Case, beside: Sequence[Case]) -> Distribution | None:
+    """Draw a histogram, or the quartiles of a run saved without samples, on one axis with the cases beside it."""
+    if case.median is None or not (own := _span(case)):
+        return None
+    ends = [end for each in beside for end in _span(each) or ()]
+    low, high = min(ends), max(ends)
+
+    def place(seconds: float) -> float:
+        return round(min(100, max(0, 100 * (seconds - low) / (high - low))), 1) if high > low else 50
+
+    if len(case.samples) < 2:
+        path, caption = f"M{place(own[0])} 7H{place(own[1])}V14H{place(own[0])}Z", "the quartiles"
+    else:
+        bins = Counter(min(_BINS - 1, int(place(each) * _BINS / 100)) for each in case.samples)
+        width, most = 100 / _BINS, max(bins.values())
+        path = "".join(f"M{at * width:g} 20v-{1 + 19 * n / most:.1f}h{width:g}V20Z" for at, n in bins.items())
+        caption = f"{len(case.samples)} samples"
+    return Distribution((low, high), path, place(case.median), caption)
+
+
+def _rows(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
+    for row in cells.matched(runs):
+        beside = [case for case in row if case]
+        for run, case in zip(runs, row, strict=True):
+            if case and case.median is not None:
+                ratio = case.median / row[0].median if row[0] and row[0].median else None
+                against = cells.against(row[0], case)
+                yield {
+                    "run": run,
+                    "case": case,
+                    "ratio": ratio,
+                    "against": against,
+                    "drawn": _distribution(case, beside),
+                }
+
+
+def render(runs: Sequence[Run]) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: cells.printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html").render(
+        runs=runs,
+        rows=list(_rows(runs)),
+        names=cells.short_names([case for run in runs for case in run.cases]),
+        figures=cells.figures_in([case for run in runs for case in run.cases]),
+        charts=[(sweep, sweeps.chart(sweep)) for sweep in sweeps.find(runs)],
+        colours=sweeps.COLOURS,
+        cells=cells,
+        Scale=Scale,
+    )

@@ -1,0 +1,67 @@
+"""Open saved runs, and say what is wrong with a file that is not one."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ..errors import BadValue
+from ..units import format_bytes
+from .runs import Run, read_run
+
+SIZE_LIMIT = 256 * 2**20
+_LONGEST_NAME = 20
+_SAVE = "Save one with pytest --benchmark-json=FILE or --benchmark-save=NAME"
+
+
+def load(files: Sequence[str]) -> list[Run]:
+    """Return every run, or raise `BadValue` with a line for each file that cannot be read."""
+    runs, problems = [], []
+    for file in files:
+        try:
+            runs.append(read_run(_document(file), file))
+        except BadValue as error:
+            problems.append(f"{file} {error}.")
+    if problems:
+        raise BadValue("\n".join(problems))
+    names = [Path(file).stem for file in files]
+    if len(set(names)) < len(names) or max(map(len, names)) > _LONGEST_NAME:
+        names = [f"run {number}" for number in range(1, len(files) + 1)]
+    return [dataclasses.replace(run, name=name) for run, name in zip(runs, names, strict=True)]
+
+
+def _content(file: str) -> bytes:
+    try:
+        with open(file, "rb") as stream:
+            # A pipe has no size, so the read has a limit too.
+            if os.fstat(stream.fileno()).st_size <= SIZE_LIMIT >= len(content := stream.read(SIZE_LIMIT + 1)):
+                return content
+    except IsADirectoryError:
+        raise BadValue("is a directory. Name the JSON files in it") from None
+    except OSError as error:
+        raise BadValue(f"cannot be read: {error.strerror}") from None
+    raise BadValue(
+        f"is over the limit of {format_bytes(SIZE_LIMIT)}. Save fewer tests to a file, or use --benchmark-save, "
+        "which leaves out the samples"
+    )
+
+
+def _document(file: str) -> dict[str, Any]:
+    content = _content(file)
+    text = content.decode(json.detect_encoding(content), errors="replace").strip()
+    if not text:
+        raise BadValue("is empty, which is how a run that measured nothing leaves it. Run the benchmarks again")
+    try:
+        document = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if not (text.startswith("{") and isinstance(error, json.JSONDecodeError)):
+            raise BadValue(f"is not JSON, so it is not a saved run. {_SAVE}") from None
+        cut = error.msg.startswith("Unterminated") or text.count("{") > text.count("}")
+        cause = "is truncated" if cut else f"is not valid JSON ({error.msg})"
+        raise BadValue(f"{cause} at line {error.lineno}. Copy it again, or run the benchmarks again") from None
+    if isinstance(document, dict) and "benchmarks" in document and "machine_info" in document:
+        return document
+    is_report = isinstance(document, dict) and {"schema", "cases"} <= document.keys()
+    raise BadValue(f"is {'a report, not a run' if is_report else 'not a run'} saved by pytest-benchmark. {_SAVE}")

@@ -1,0 +1,69 @@
+"""`accelbench doctor`."""
+
+import os
+
+import pytest
+
+from pytest_accelbench import cli
+from pytest_accelbench.doctor import noise
+
+
+@pytest.fixture
+def doctor(capsys, pytester):
+    def doctor():
+        status = cli.main(["doctor"])
+        return status, " ".join(capsys.readouterr().out.split())
+
+    return doctor
+
+
+def test_a_device_that_crashes_is_a_mismatch_and_the_others_are_still_examined(doctor, pytester, monkeypatch):
+    pytester.makeini("[pytest]\naddopts = --accel-gate=no-such-ref")
+    pytester.makepyfile(
+        vendor="""
+        import os, pytest_accelbench
+        class Npu(pytest_accelbench.Backend):
+            def count(self): return 1
+            def opened(self, index): os.abort()
+        def pytest_accel_backends(): return [Npu("npu")]
+        """
+    )
+    monkeypatch.setenv("PYTEST_PLUGINS", "vendor")
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    status, output = doctor()
+    assert status == 1
+    assert "npu (auto): found, but it does not work" in output
+    assert "Mismatches npu: a small matmul could not be measured: Aborted" in output
+    assert "measures: time, peak memory, FLOPs, graphs, fallbacks, transfers, collectives cannot measure: XLA" in output
+    assert "install no-such-compiler, or set CXX" in output
+
+
+def test_a_broken_torch_is_named(doctor, pytester):
+    pytester.makepyfile(torch="raise OSError('libcudnn.so.9: cannot open shared object file')")
+    status, output = doctor()
+    assert status == 1
+    assert "does not load (OSError: libcudnn.so.9" in output
+
+
+@pytest.mark.xla
+def test_xla_is_examined_and_a_version_that_does_not_fit_is_a_mismatch(doctor, pytester, monkeypatch):
+    monkeypatch.setenv("PJRT_DEVICE", "CPU")
+    status, output = doctor()
+    assert status == 0, output
+    assert "XLA counters cannot measure: peak memory timers: wall; default compiler: openxla" in output
+    (pytester.mkdir("torch_xla-2.1.0.dist-info") / "METADATA").write_text("Name: torch_xla\nVersion: 2.1.0\n")
+    monkeypatch.setenv("PYTHONPATH", str(pytester.path), prepend=os.pathsep)
+    status, output = doctor()
+    assert status == 1
+    assert "xla: torch_xla 2.1.0 does not work with torch 2.9" in output
+
+
+@pytest.mark.parametrize(("slowdown", "start"), [(0.01, "quiet"), (0.3, "noisy")])
+def test_noise_is_the_drift_of_the_same_work(slowdown, start):
+    now = [0.0]
+
+    def work():
+        now[0] += 0.001 * (1 + slowdown * (int(now[0]) % 2))
+
+    found = noise.describe(0.05, work, clock=lambda: now[0])
+    assert found.startswith(f"{start}: the same work's time moves by {slowdown:.1%}")
