@@ -61,7 +61,7 @@ def parse_fraction(value: object) -> float:
 
 
 def _scaled(value: float, units: Mapping[str, float]) -> str:
-    fitting = [unit for unit, scale in units.items() if abs(value) >= scale]
+    fitting = [unit for unit, scale in units.items() if abs(value) >= 0.9995 * scale]  # What rounds to 1.
     unit = fitting[-1] if fitting else next(iter(units))
     number = value / units[unit]
     return f"{number:.0f} {unit}" if abs(number) >= 100 else f"{number:.3g} {unit}"
