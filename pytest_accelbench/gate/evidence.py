@@ -34,12 +34,12 @@ class Entry:
     settled: bool = False
     accepted: bool = False
     replicates: list[Replicate] = field(default_factory=list)
-    times: list[tuple[float, float]] = field(default_factory=list)
+    base_times: list[float] = field(default_factory=list)
     #: Counts that are a regression in themselves, and others that moved.
     worse: list[str] = field(default_factory=list)
     moved: list[str] = field(default_factory=list)
-    #: For each operator, how much longer it took at the head, in each pair.
-    operators: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    #: For each operator, its share of the base's profile and of the head's, in each pair.
+    operators: dict[str, list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
 
     def settle(self, name: str, reason: str) -> None:
         self.verdict, self.settled = Verdict(name, reason), True
@@ -56,24 +56,34 @@ class Entry:
         )
         return any(fnmatch.fnmatchcase(form, glob.replace("[", "[[]")) for glob in globs for form in forms)
 
-    def medians(self) -> list[float]:
-        """Return the base's time and the head's, if they were timed."""
-        return [median(side) for side in zip(*self.times, strict=True)]
+    def times(self) -> list[float]:
+        """Return the base's time and the head's, if they were timed. Two separate medians would differ by drift."""
+        if self.verdict.change is None:
+            return []
+        return [median(self.base_times) * factor for factor in (1, 1 + self.verdict.change)]
 
     def explanation(self) -> list[str]:
         pairs = f"{self.verdict.pairs} process pair{'s' * (self.verdict.pairs != 1)}"
-        times = " -> ".join(map(format_time, self.medians()))
+        times = " -> ".join(map(format_time, self.times()))
         return [f"time: {times}, {change(self.verdict)}, over {pairs}"] * bool(times) + self.causes()
 
     def causes(self) -> list[str]:
         lines = [f"counts: {', '.join([*self.worse, *self.moved]) or 'none moved'}"]
-        growth = sorted(((median(each), name) for name, each in self.operators.items()), reverse=True)
+        # The profiles are not paired, so they give only the shares, and the paired times give the seconds.
+        before, after = self.times() or (0, 0)
+        extras = {name: [now * after - was * before for was, now in each] for name, each in self.operators.items()}
+        growth = sorted(((median(each), name) for name, each in extras.items()), reverse=True)
         slower = [f"{name} +{format_time(extra)}" for extra, name in growth[:4] if extra > max(0, growth[0][0] / 10)]
         return [*lines, f"operators: {', '.join(slower)}"] if slower else lines
 
 
 def change(verdict: Verdict) -> str:
     return cells.change(verdict.change, verdict.interval)
+
+
+def _shares(times: Mapping[str, float]) -> dict[str, float]:
+    total = sum(times.values()) or 1
+    return {name: seconds / total for name, seconds in times.items()}
 
 
 class Evidence:
@@ -129,19 +139,18 @@ class Evidence:
 
     def _weigh(self, entry: Entry, key: str, base: Take, head: Take, cases: int) -> None:
         entry.replicates.append((unpaired if self.apart else paired)(base.slices[key], head.slices[key]))
-        before, after = (median(each for group in side.slices[key] for each in group) for side in (base, head))
-        entry.times.append((before, after))
+        entry.base_times.append(median(each for group in base.slices[key] for each in group))
         already_worse = bool(entry.worse)
         entry.worse, entry.moved = moved_counts(base.offer[key], head.offer[key], self.threshold)
         if key in base.operators and key in head.operators:
-            was, now = base.operators[key], head.operators[key]
+            was, now = _shares(base.operators[key]), _shares(head.operators[key])
             for name in now:
-                entry.operators[name].append(now[name] - was.get(name, 0.0))
+                entry.operators[name].append((was.get(name, 0.0), now[name]))
         verdict = decide(entry.replicates, self.threshold, cases)
         limit = f"{100 * self.threshold:.3g}%"
         reasons = {
-            "regressed": f"sure to be slower, by {limit} or more",
-            "improved": f"sure to be faster, by {limit} or more",
+            "regressed": f"sure to be slower, by an estimated {limit} or more",
+            "improved": f"sure to be faster, by an estimated {limit} or more",
             "unchanged": f"sure to be less than {limit} slower",
             "inconclusive": f"--accel-gate-time ran out after {verdict.pairs} process pair{'s' * (verdict.pairs > 1)}",
         }

@@ -135,7 +135,7 @@ class Gate:
             vars(result.call).pop("wasxfail", None)
 
     def _saved(self, entry: Entry, threshold: float | None) -> dict[str, Any]:
-        verdict, (before, after) = entry.verdict, entry.medians() or (None, None)
+        verdict, (before, after) = entry.verdict, entry.times() or (None, None)
         return {
             "verdict": verdict.name,
             "reason": verdict.reason,
@@ -146,8 +146,8 @@ class Gate:
             "accepted": entry.accepted,
             "fails": self._is_red(entry) and not entry.accepted,
             "base": self._base,
-            "base_median": before,
-            "head_median": after,
+            "base_time": before,
+            "head_time": after,
             "changes": [math.expm1(each.centre) for each in entry.replicates],
             "details": entry.causes() if verdict.name == "regressed" else [],
         }

@@ -37,8 +37,8 @@ def _verdicts(judged: Sequence[tuple[Case, Judgement]], names: dict[str, str]) -
             f"**{gate.label}**" if gate.fails else gate.label,
             _code(names[case.id]),
             cells.change(gate.change, gate.interval),
-            cells.time(gate.base_median),
-            cells.time(gate.head_median),
+            cells.time(gate.base_time),
+            cells.time(gate.head_time),
             "; ".join(map(_text, filter(None, [cells.reason(gate), *gate.details]))),
         ]
         for case, gate in judged

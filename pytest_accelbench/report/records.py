@@ -12,7 +12,7 @@ from .runs import Case, Run
 
 _GATE = (
     *("verdict", "change", "interval", "threshold", "fails", "accepted", "reason", "pairs"),
-    *("base_median", "head_median", "base"),
+    *("base_time", "head_time", "base"),
 )
 _FIGURES = ("speedup", "speedup_interval", "tflops", "gbps", "peak_memory", "compile_time")
 

@@ -2,7 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from ..errors import BadValue
@@ -27,8 +29,8 @@ class Judgement:
     pairs: int
     accepted: bool
     fails: bool
-    base_median: float | None
-    head_median: float | None
+    base_time: float | None
+    head_time: float | None
     #: The change in each pair of processes.
     changes: tuple[float, ...]
     #: The counts that moved, and the operators that account for the time.
@@ -180,8 +182,8 @@ def _judgement(gate: _Fields) -> Judgement:
         pairs=gate.get("pairs", int) or 0,
         accepted=accepted,
         fails=gate.get("fails", bool) or (verdict == "regressed" and not accepted),
-        base_median=gate.amount("base_median"),
-        head_median=gate.amount("head_median"),
+        base_time=gate.amount("base_time"),
+        head_time=gate.amount("head_time"),
         changes=gate.several("changes", float),
         details=gate.several("details", str),
     )
@@ -190,7 +192,7 @@ def _judgement(gate: _Fields) -> Judgement:
 def _device(ours: _Fields) -> str:
     name = ours.get("device", str, required=True) + " (emulated)" * bool(ours.get("emulated", bool))
     versions = ", ".join(f"{package} {version}" for package, version in ours.inner("versions").values.items())
-    return f"{name}: {ours.get('device_name', str)}; {versions}"
+    return f"{name}: {ours.get('device_name', str) or 'unknown'}; {versions}"
 
 
 def read_case(entry: object, where: str = "an entry") -> Case:
@@ -225,6 +227,15 @@ def read_case(entry: object, where: str = "an entry") -> Case:
     )
 
 
+def _origin(top: _Fields) -> str:
+    parts, commit = [], top.inner("commit_info").values
+    with suppress(ValueError):
+        parts.append(f"{datetime.fromisoformat(str(top.values.get('datetime'))):%Y-%m-%d %H:%M %Z}".strip())
+    if commit.get("id") not in (None, "unversioned", "unknown"):
+        parts.append(f"commit {commit['id']!s:.10}{' with changes' * bool(commit.get('dirty'))}")
+    return ", ".join(parts)
+
+
 def read_run(document: Mapping[str, Any], source: str = "") -> Run:
     """Raise `BadValue`, with the rest of a sentence about the file, if it cannot be read whole."""
     top = _Fields(document, "the file")
@@ -232,19 +243,13 @@ def read_run(document: Mapping[str, Any], source: str = "") -> Run:
     cases = [read_case(entry, f"entry {n}") for n, entry in enumerate(top.get("benchmarks", list, required=True), 1)]
     verdicts = ours.inner("verdicts").values
     cases += [Case(name, _judgement(_Fields(gate, name))) for name, gate in verdicts.items()]
-    commit = top.inner("commit_info").values
-    known = commit.get("id") not in (None, "unversioned", "unknown")
-    origin = [
-        str(document.get("datetime") or "")[:16].replace("T", " "),
-        f"commit {commit['id']!s:.10}{' with changes' * bool(commit.get('dirty'))}" if known else "",
-    ]
     processor = top.inner("machine_info").inner("cpu").values.get("brand_raw")
     devices = dict.fromkeys(case.device for case in cases if case.device) or [str(processor or "")]
     bases = dict.fromkeys(f"base: {case.gate.base}" for case in cases if case.gate)
     return Run(
         cases=tuple(cases),
         source=source,
-        notes=tuple(filter(None, [", ".join(filter(None, origin)), *devices, *bases])),
+        notes=tuple(filter(None, [_origin(top), *devices, *bases])),
         problems=ours.several("problems", str),
         passed=False if any(case.gate and case.gate.fails for case in cases) else ours.get("passed", bool),
     )

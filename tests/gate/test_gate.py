@@ -103,7 +103,7 @@ def test_a_saved_run_gives_the_same_report_with_the_cases_that_have_no_row(proje
             ("test_ops.py::test_op[gone]", "removed", False),
         ]
         assert report["cases"][0]["interval"] == pytest.approx([0.2, 0.2])
-        assert report["cases"][0]["base_median"] == pytest.approx(0.001)
+        assert report["cases"][0]["base_time"] == pytest.approx(0.001)
 
 
 def test_a_test_named_on_the_command_line_selects_on_both_sides(project):

@@ -19,7 +19,7 @@ def entry(name, median=1e-3, params=None, **ours):
 def gate(verdict, change, **more):
     interval = [change - 0.02, change + 0.02]
     found = {"verdict": verdict, "change": change, "interval": interval, "threshold": 0.05, "reason": "as planned"}
-    return {**found, "base": "main", "base_median": 1e-3, "head_median": 1e-3 * (1 + change), **more}
+    return {**found, "base": "main", "base_time": 1e-3, "head_time": 1e-3 * (1 + change), **more}
 
 
 def save(path, *entries):

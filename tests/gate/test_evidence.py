@@ -1,0 +1,17 @@
+from pytest_accelbench.gate.evidence import Evidence, Take
+from pytest_accelbench.workers.outcomes import Finished
+
+OFFER = {"": {"inputs": "", "settings": {}, "counts": {}, "peak_memory": None}}
+
+
+def test_drift_between_two_profiles_does_not_blame_the_wrong_operator():
+    def take(mm, add, drift):
+        profile = {"mm": mm * drift, "add": add * drift}
+        return Take(Finished([]), OFFER, slices={"": [[mm + add] * 2] * 2}, operators={"": profile})
+
+    evidence = Evidence("test_a", 0.05)
+    for _ in range(3):
+        evidence.add(take(8e-3, 2e-3, drift=1), take(8e-3, 3e-3, drift=1.4), None, cases=1)
+    time, _, operators = evidence.entry("").explanation()
+    assert time.startswith("time: 10 ms -> 11 ms, +10.0%")
+    assert operators == "operators: add +1 ms"
