@@ -1,6 +1,7 @@
 """Results travel on test reports. This plugin takes them off, in the process that reports to the user."""
 
 from collections.abc import Generator, Sequence
+from datetime import UTC, datetime
 from functools import cached_property
 from statistics import median
 from typing import Any, TypedDict
@@ -119,8 +120,8 @@ class Collector:
 
     @cached_property
     def _run(self) -> Run:
-        entries = bridge.entries(self._config)
-        return read_run({"benchmarks": entries, "accelbench": self._about_the_run(entries)})
+        entries, now = bridge.entries(self._config), datetime.now(UTC).isoformat()
+        return read_run({"benchmarks": entries, "datetime": now, "accelbench": self._about_the_run(entries)})
 
     @pytest.hookimpl(trylast=True)  # After the results and JUnit are safely saved.
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

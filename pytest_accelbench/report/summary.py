@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from . import cells
 from .runs import Case, Run
@@ -25,48 +25,59 @@ def wrap(text: str, indent: str = "", *, red: bool = False) -> list[Line]:
 class _Table:
     """Column widths for rows under a header. Columns that are empty below the header are left out."""
 
-    def __init__(self, header: Sequence[str], rows: Sequence[Sequence[str]], name: int, spare: int = 0) -> None:
+    def __init__(self, header: Sequence[str], rows: Sequence[Sequence[str]], name: int) -> None:
         sizes = [[len(cells.printable(cell)) for cell in column] for column in zip(header, *rows, strict=True)]
         self._name = name
         self._widths = {at: max(column) for at, column in enumerate(sizes) if at == name or any(column[1:])}
-        room = WIDTH - spare - sum(width + len(_GAP) for at, width in self._widths.items() if at != name)
+        room = WIDTH - sum(width + len(_GAP) for at, width in self._widths.items() if at != name)
         self.fits = self._widths[name] <= room
-        self._widths[name] = max((size for size in sizes[name] if size <= room), default=0)
+        self._widths[name] = max(min(room, 4), *(size * (size <= room) for size in sizes[name]))
 
-    def lines(self, row: Sequence[str], remark: str = "", *, red: bool = False) -> Iterator[Line]:
-        """Lay out a row. A remark follows on the same line if there is room."""
+    def lines(self, row: Sequence[str], *, red: bool = False) -> Iterator[Line]:
         padded = [cells.printable(row[at]).ljust(width) for at, width in self._widths.items()]
         if len(padded[self._name]) > self._widths[self._name]:
             front = _GAP.join(padded[: self._name + 1])
             yield from (Line(front[at : at + WIDTH], red) for at in range(0, len(front), WIDTH))
             padded[: self._name + 1] = [" " * self._widths[at] for at in range(self._name + 1)]
-        text = _GAP.join([*padded, cells.printable(remark)]).rstrip()
-        if len(text) > WIDTH:
-            yield Line(_GAP.join(padded).rstrip(), red)
-            yield from wrap(remark, 2 * _GAP, red=red)
-        elif text:
+        if text := _GAP.join(padded).rstrip():
             yield Line(text, red)
 
 
-def _by_test(header: Sequence[str], rows: Sequence[tuple[Case, Sequence[str]]], *, remarks: bool) -> Iterator[Line]:
-    """Lay out cases under their tests. With `remarks`, the last column may move to the next line."""
-    end = len(header) - remarks
-    labelled = [(case, [_GAP + case.variant, *row]) for case, row in rows]
-    table = _Table(header[:end], [row[:end] for _, row in labelled], name=0, spare=11 * remarks)
-    yield Line("")
-    yield from table.lines(header[:end], *header[end:])
-    order = {test: at for at, test in enumerate(dict.fromkeys(case.test for case, _ in rows))}
-    for test, group in groupby(sorted(labelled, key=lambda it: order[it[0].test]), lambda it: it[0].test):
-        yield from wrap(test)
-        for _, row in group:
-            yield from table.lines(row[:end], *row[end:])
+class _ByTest:
+    """A table of cases, under their tests."""
+
+    def __init__(self, header: Sequence[str], rows: Sequence[tuple[Case, Sequence[str]]]) -> None:
+        self._header = header
+        self._tests: dict[str, list[list[str]]] = {}
+        for case, row in rows:
+            self._tests.setdefault(case.test, []).append([_GAP + case.variant, *row])
+        self.table = _Table(header, [row for group in self._tests.values() for row in group], name=0)
+
+    def __iter__(self) -> Iterator[Line]:
+        yield from [Line(""), *self.table.lines(self._header)]
+        for test, rows in self._tests.items():
+            yield from [*wrap(test), *(line for row in rows for line in self.table.lines(row))]
 
 
 def figures(run: Run) -> Iterator[Line]:
-    if cases := run.measured:
-        shown = cells.figures_in(cases)
-        rows = [(case, [figure.text(case) for figure in shown]) for case in cases]
-        yield from _by_test(["", *(figure.title for figure in shown)], rows, remarks=shown[-1].name == "warnings")
+    def laid_out(shown: Sequence[cells.Figure]) -> _ByTest:
+        return _ByTest(["", *(each.title for each in shown)], [(it, [each.text(it) for each in shown]) for it in cases])
+
+    if not (cases := run.measured):
+        return
+    if (in_full := laid_out(cells.FIGURES)).table.fits:
+        yield from in_full
+        return
+    shorter: dict[str, dict[str, Any]] = {
+        "peak_memory": {"title": "memory"},
+        "warnings": {"title": "!", "text": _initials},
+    }
+    yield from laid_out([each._replace(**shorter.get(each.name, {})) for each in cells.FIGURES])
+    yield from wrap(", ".join(sorted({f"{warning[:1]}: {warning}" for case in cases for warning in case.warnings})))
+
+
+def _initials(case: Case) -> str:
+    return "".join(warning[:1] for warning in case.warnings)
 
 
 def verdicts(run: Run) -> Iterator[Line]:
@@ -79,7 +90,7 @@ def verdicts(run: Run) -> Iterator[Line]:
             it.label,
             names[case.id],
             cells.change(it.change, it.interval),
-            *map(cells.time, (it.base_median, it.head_median)),
+            *map(cells.time, (it.base_time, it.head_time)),
         ]
         for case, it in judged
     ]
@@ -103,7 +114,7 @@ def _side_by_side(runs: Sequence[Run]) -> Iterator[Line]:
         for at in range(0, len(runs), step):
             part = [(case, row[at : at + step]) for case, row in rows if any(row[at : at + step])]
             if part:
-                yield from _by_test([title, *names[at : at + step]], part, remarks=False)
+                yield from _ByTest([title, *names[at : at + step]], part)
     yield from [Line(""), *wrap(cells.NO_VERDICT)]
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import matplotlib.style
 from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator
 
 from ..units import format_time
 from .cells import printable
@@ -79,6 +79,7 @@ def chart(sweep: Sweep) -> str:
     with matplotlib.style.context(["default", _STYLE]):  # Not what the user's tests or files have set.
         figure = Figure(figsize=(5.4, 3.3), layout="constrained")
         axes = figure.add_subplot(xscale="log", yscale="log", xlabel=printable(sweep.axis))
+        axes.minorticks_off()
         for (_, points), colour in zip(sweep.lines, COLOURS, strict=False):
             sizes = sorted(points)
             times = [points[size].median or 0 for size in sizes]
@@ -91,9 +92,6 @@ def chart(sweep: Sweep) -> str:
         low, high = axes.get_ylim()
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
         axes.yaxis.set_major_formatter(FuncFormatter(lambda seconds, _: format_time(seconds)))
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_minor_formatter(NullFormatter())
-        axes.tick_params(which="minor", length=0)
         axes.grid(color="0.92")
         axes.spines[["top", "right"]].set_visible(False)
         image = io.BytesIO()

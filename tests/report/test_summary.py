@@ -44,6 +44,14 @@ def test_a_plain_suite_keeps_its_table(run):
     assert THEIR_TABLE in run(SOURCE, "-k", "plain", "--accel-report=plain.csv").output
 
 
+def test_warnings_shrink_to_initials_before_a_case_takes_two_lines():
+    figures = {"speedup": 2.5, "speedup_interval": [2.4, 2.6], "tflops": 0.123, "gbps": 12.3, "compile_time": 1.25}
+    row = entry("a.py::test_a[cpu-fwd_bwd-fp32-inductor-1024]", flags=["drifting", "unsettled"], **figures)
+    *_, case, legend = summary.figures(read_run({"benchmarks": [row]}))
+    assert (case.text.split()[0], case.text.split()[-1]) == ("[cpu-fwd_bwd-fp32-inductor-1024]", "du")
+    assert legend.text == "d: drifting, u: unsettled"
+
+
 def test_the_worst_verdict_comes_first():
     changes = {"unchanged": 0.01, "regressed": 0.1, "improved": -0.3, "inconclusive": 0.04}
     entries = [entry(f"a.py::{name}", gate=gate(name, change)) for name, change in changes.items()]
