@@ -1,6 +1,8 @@
 """`accelbench doctor`."""
 
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 
@@ -36,6 +38,13 @@ def test_a_device_that_crashes_is_a_mismatch_and_the_others_are_still_examined(d
     assert "Mismatches npu: a small matmul could not be measured: Aborted" in output
     assert "measures: time, peak memory, FLOPs, graphs, fallbacks, transfers, collectives cannot measure: XLA" in output
     assert "install no-such-compiler, or set CXX" in output
+
+
+def test_it_works_in_a_clone_beside_the_installed_package(doctor, pytester, monkeypatch):
+    shutil.copytree(Path(cli.__file__).parent, pytester.path / "pytest_accelbench")
+    monkeypatch.setattr(noise, "describe", lambda threshold: "not measured")
+    _, output = doctor()
+    assert "measures: time, peak memory" in output
 
 
 def test_a_broken_torch_is_named(doctor, pytester):

@@ -38,7 +38,9 @@ def _probe(test: str, *args: str) -> Any:
     with tempfile.TemporaryDirectory(prefix="accelbench-doctor-") as scratch:
         answer, settings = Path(scratch, "answer.json"), Path(scratch, "pytest.ini")
         settings.touch()  # The project's own settings and conftest files are about its tests.
-        command = [sys.executable, "-m", "pytest", f"{Path(__file__).with_name('probes.py')}::{test}", *args]
+        # By name and not by path: in a clone, the child imports another copy of this package than we did.
+        command = [sys.executable, "-m", "pytest", "--pyargs", f"{__package__}.probes::{test}", *args]
+        command += ["--import-mode=append"]  # The default would put site-packages ahead of PYTHONPATH.
         command += ["-c", str(settings), "--noconftest", "--tb=short", "--color=no", "--benchmark-max-time=0.05"]
         environment = {**os.environ, "ACCELBENCH_ANSWER": str(answer), "PYTEST_ADDOPTS": ""}
         try:
