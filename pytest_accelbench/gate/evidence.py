@@ -68,7 +68,8 @@ class Entry:
         return [f"time: {times}, {change(self.verdict)}, over {pairs}"] * bool(times) + self.causes()
 
     def causes(self) -> list[str]:
-        lines = [f"counts: {', '.join([*self.worse, *self.moved]) or 'none moved'}"]
+        # The verdict's reason already names the counts that got worse.
+        lines = [f"{'other counts' if self.worse else 'counts'}: {', '.join(self.moved) or 'none moved'}"]
         # The profiles are not paired, so they give only the shares, and the paired times give the seconds.
         before, after = self.times() or (0, 0)
         extras = {name: [now * after - was * before for was, now in each] for name, each in self.operators.items()}
