@@ -51,6 +51,7 @@ def test_pytest_benchmarks_objects_have_the_fields(request):
     fields = ("mode", "max_time", "min_rounds", "min_time", "precision", "confidence", "warmup", "disable_gc", "timer")
     assert [name for name in fields if f"self._{name} =" not in source] == []
     session = {"benchmarks", "json", "save", "autosave", "histogram", "compare_fail", "only", "quiet"}
+    session |= {"compared_mapping", "performance_regressions"}
     session |= {"xdist_benchmark_found"}
     assert session <= vars(request.config._benchmarksession).keys()
 

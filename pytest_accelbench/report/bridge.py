@@ -1,5 +1,6 @@
 """Every private name of pytest-benchmark that the plugin uses. tests/test_private_names.py watches them."""
 
+import copy
 import json
 from collections.abc import Callable
 from types import SimpleNamespace
@@ -91,6 +92,16 @@ def entries(config: pytest.Config) -> list[dict[str, Any]]:
     """Return every row so far, as it would be saved."""
     rows = [each.as_dict() for each in _session(config).benchmarks if each and not each.has_error]
     return [{**each, "params": _plain(each["params"]), "extra_info": _plain(each["extra_info"])} for each in rows]
+
+
+def fails_comparison(config: pytest.Config) -> bool:
+    """Tell whether `--benchmark-compare-fail` will fail the run, which it does only after every file is written."""
+    rehearsal = copy.copy(_session(config))
+    if not rehearsal.compare_fail:
+        return False
+    rehearsal.performance_regressions = []
+    list(rehearsal.prepare_benchmarks())
+    return bool(rehearsal.performance_regressions or not rehearsal.compared_mapping)
 
 
 def hide_table_unless_asked_for(config: pytest.Config) -> None:

@@ -107,6 +107,8 @@ class Collector:
         problems = [*self._gate_problems, *(f"failed: {test}" for test in failed[:_FAILURES_NAMED])]
         if failed[_FAILURES_NAMED:]:
             problems.append(f"failed: {len(failed) - _FAILURES_NAMED} more")
+        if bridge.fails_comparison(self._config):
+            problems.append("failed: --benchmark-compare-fail")
         if self._status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED):
             problems.append("The run was cut short, so these results are incomplete.")
         if not (entries or verdicts or problems):

@@ -129,3 +129,14 @@ def test_an_id_is_text_in_a_spreadsheet(name):
         assert cell.removeprefix("'") == printable(name)
         assert cell.lstrip()[0] not in "=+-@"
     assert row["change"] == "-0.1"
+
+
+@pytest.mark.parametrize(("now", "problems"), [("0.002", []), ("0.004", ["failed: --benchmark-compare-fail"])])
+def test_a_report_is_not_green_when_pytest_benchmarks_own_gate_is_red(run, pytester, now, problems):
+    run(SOURCE, "--benchmark-save=before").passes(2)
+    flags = "--benchmark-compare", "--benchmark-compare-fail=median:5%", "--benchmark-save=after"
+    ran = run(SOURCE.replace("0.002", now), *flags, "--accel-report=a.json", fresh=True)
+    (saved,) = pytester.path.glob(".benchmarks/*/*_after.json")
+    assert ran.status == len(problems), ran.output
+    for about in json.loads((pytester.path / "a.json").read_text()), json.loads(saved.read_text())["accelbench"]:
+        assert (about["passed"], about["problems"]) == (not problems, problems)
