@@ -171,3 +171,28 @@ def test_sides_that_do_not_fit_together_alternate(project):
     project.costs(a=2)
     ran = project.gate().fails("test_big", "regressed +100.0%")
     assert "its processes will alternate" in ran.output
+
+
+def test_compiled_cases_are_compared_as_compiled(project):
+    source = """
+        import pytest, torch, scripted
+        CHANGED = {}
+        @torch._dynamo.register_backend
+        def a_millisecond_a_node(graph, inputs):
+            return lambda *args: scripted.spend(len(graph.graph.nodes) / 1000) or graph(*args)
+        pytestmark = [pytest.mark.benchmark(timer=scripted.clock), pytest.mark.accel(compile="a_millisecond_a_node")]
+        def test_same(accelbench): accelbench(torch.nn.Linear(2, 2), torch.ones(2))
+        def test_slower(accelbench): accelbench(lambda x: x.sin().cos_() if CHANGED else x.sin(), torch.ones(2))
+        def test_broken(accelbench):
+            def fn(x):
+                x = x.sin()
+                if CHANGED: torch._dynamo.graph_break()
+                return x.cos_()
+            accelbench(fn, torch.ones(2))
+    """
+    project.write("test_it.py", source.format(False))
+    project.commit()
+    project.write("test_it.py", source.format(True))
+    ran = project.gate(fresh=True)
+    ran.fails("test_slower", "3 ms -> 4 ms").fails("test_broken", "graphs 1 -> 2, graph_breaks 0 -> 1")
+    assert ran.figures("test_same")["gate"]["verdict"] == "unchanged"
