@@ -16,7 +16,7 @@ from common import ROOT, cold_caches, pytest
 COSTS = """
 import time
 from pytest_accelbench.backends.cpu import CpuBackend
-from pytest_accelbench.measure.census import Census
+from pytest_accelbench.measure.operators import Census
 spent = []
 
 def timed(function):

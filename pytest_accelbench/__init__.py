@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .backends.base import Backend
     from .backends.determinism import register_deterministic_backend
-    from .bench import AccelBench, Case
+    from .execution.bench import AccelBench, Case
     from .measure.precision import Precision
     from .metrics.assertions import AccelMetrics, Span
     from .metrics.sharding import assert_replicated, assert_sharded, shard
@@ -32,10 +32,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "AccelBench": "bench",
+    "AccelBench": "execution.bench",
     "AccelMetrics": "metrics.assertions",
     "Backend": "backends.base",
-    "Case": "bench",
+    "Case": "execution.bench",
     "Counts": "results",
     "Measurement": "results",
     "Precision": "measure.precision",

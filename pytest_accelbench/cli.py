@@ -6,9 +6,9 @@ import os
 import sys
 from collections.abc import Sequence
 
+from ._util.units import format_bytes
 from .errors import BadValue
 from .report import files, saved, summary
-from .units import format_bytes
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -13,23 +13,23 @@ if TYPE_CHECKING:
     import torch
 
     from .backends.base import Backend
-    from .bench import AccelBench
+    from .execution.bench import AccelBench
+    from .execution.context import Stage
     from .measure.precision import Precision
     from .metrics.assertions import AccelMetrics
-    from .stage import Stage
 
 __tracebackhide__ = True
 
 
 @pytest.fixture
 def _accel_case(request: pytest.FixtureRequest) -> Stage:
-    from .runner import runner_of
+    from .execution.runner import runner_of
 
     return runner_of(request.config).stage_of(request.node)
 
 
 def _backend(stage: Stage, request: pytest.FixtureRequest, device: object = None) -> Backend:
-    from .devices import devices_of
+    from .collection.devices import devices_of
 
     if stage.backend is None:
         stage.bind(devices_of(request.config).of_user(device or request.getfixturevalue("device")))
@@ -53,7 +53,7 @@ def precision(_accel_case: Stage, request: pytest.FixtureRequest) -> Precision:
 @pytest.fixture
 def accelbench(_accel_case: Stage, benchmark: Any, request: pytest.FixtureRequest) -> AccelBench:
     """Place, compile and time a call: accelbench(fn, *args, **kwargs) returns a Measurement."""
-    from .bench import AccelBench
+    from .execution.bench import AccelBench
 
     _backend(_accel_case, request)
     return AccelBench(_accel_case, benchmark, request.node)

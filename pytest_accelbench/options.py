@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import pytest
 
+from ._util.units import parse_count, parse_fraction, parse_time
 from .errors import BadValue
-from .units import parse_count, parse_fraction, parse_time
 
 FIXTURES = ("accelbench", "device", "precision", "mesh", "accel_metrics", "process_group")
 MODES = ("fwd", "bwd", "fwd_bwd")

@@ -7,7 +7,8 @@ from types import ModuleType
 
 import pytest
 
-from . import fixtures, hookspecs, options, pytest_private
+from . import fixtures, hookspecs, options
+from ._compat import pytest as pytest_private
 from .options import options_of
 
 _MARKERS = {
@@ -50,7 +51,7 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
     if not options_of(config).devices:
         return None
     _require_torch()
-    from .devices import devices_of
+    from .collection.devices import devices_of
 
     return devices_of(config).most_devices()
 
@@ -71,7 +72,7 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_sessionstart(session: pytest.Session) -> Generator[None, object, object]:
     config = session.config
     if _BENCHMARKS_ONLY in config.stash:
-        from .report import bridge
+        from ._compat import pytest_benchmark as bridge
 
         bridge.require_benchmarks_only(config)
     if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK", "0") != "0":
@@ -86,7 +87,7 @@ def pytest_sessionstart(session: pytest.Session) -> Generator[None, object, obje
             collector.present(chosen.report, table=chosen.table)
     if chosen.devices and not is_controller:
         _require_torch()
-        from .devices import devices_of
+        from .collection.devices import devices_of
 
         devices_of(config).prepare_early()
     result = yield
@@ -105,7 +106,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, object, 
     if any(pytest_private.uses_our(metafunc, name) for name in options.FIXTURES):
         metafunc.config.stash[_HAS_CASES] = True
         if find_spec("torch"):  # Otherwise the run is refused after collection, once.
-            from .cases import cases_of
+            from .collection.cases import cases_of
 
             cases_of(metafunc.config).generate(metafunc)
     return result
@@ -123,7 +124,7 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     ours = {item: None for item in items if _is_ours(item)}
     if ours or options_of(config).devices or _HAS_CASES in config.stash:
         _require_torch()
-        from .cases import cases_of
+        from .collection.cases import cases_of
 
         cases_of(config).assign(list(ours))
     result = yield
@@ -142,6 +143,6 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 
         check_benchmarks(config, session.items, only=_BENCHMARKS_ONLY in config.stash)
     if config.stash[_SELECTED_CASES] or chosen.isolate or chosen.gate or "TORCHELASTIC_RUN_ID" in os.environ:
-        from .dispatching import dispatch
+        from .execution.registration import dispatch
 
         dispatch(session, config.stash[_ENVIRONMENT], has_cases=config.stash[_SELECTED_CASES])

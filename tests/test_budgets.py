@@ -1,4 +1,4 @@
-from pytest_accelbench.budgets import breaches
+from pytest_accelbench.collection.budgets import breaches
 
 
 def test_a_breach_fails_the_test_and_keeps_its_row(run):

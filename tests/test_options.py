@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pytest_accelbench import units
+from pytest_accelbench._util import units
 from pytest_accelbench.errors import BadValue
 
 TEST = "def test_a(precision): pass"

@@ -7,7 +7,8 @@ import pkgutil
 import pytest
 import torch
 
-from pytest_accelbench.backends import dispatcher, torch_private
+from pytest_accelbench._compat import torch as torch_private
+from pytest_accelbench.backends import dispatcher
 
 
 @pytest.mark.parametrize(

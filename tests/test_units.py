@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_accelbench.units import format_time
+from pytest_accelbench._util.units import format_time
 
 
 @pytest.mark.parametrize(

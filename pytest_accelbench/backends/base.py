@@ -10,9 +10,9 @@ from typing import Any, Self
 import torch
 
 from ..errors import AccelError
+from .counters import Meter
 from .dispatcher import DispatcherMeter
 from .sharding import DTensorSharding, Sharding
-from .tally import Meter
 from .work import Timer, Work, wall_timer
 
 HOST = "cpu"

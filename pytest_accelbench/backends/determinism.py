@@ -4,9 +4,9 @@ import pkgutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 
-from .. import patching
+from .._compat.torch import deterministic_algorithms
+from .._util import patching
 from ..errors import AccelError
-from .torch_private import deterministic_algorithms
 
 _FLAGS: dict[str, dict[str, object]] = {
     "cpu": {"torch.backends.mkldnn.deterministic": True},

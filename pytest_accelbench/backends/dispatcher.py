@@ -8,8 +8,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from .tally import Kind, Meter, Tally
-from .torch_private import tapped
+from .._compat.torch import tapped
+from .counters import Kind, Meter, Tally
 
 _COLLECTIVES = {
     "all_reduce": ("allreduce_", "allreduce_coalesced_"),

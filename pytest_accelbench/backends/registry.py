@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterable
 
 import torch
 
+from .._compat.torch import private_use_name
 from ..errors import AccelError, BadValue
 from . import tpu
 from .base import Backend
 from .cpu import CpuBackend
 from .cuda import CudaBackend
-from .torch_private import private_use_name
 from .xla.backend import XlaBackend
 
 _TORCH_FAMILIES = ("cuda", "xpu", "mps", "mtia")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 
+from .._compat.torch import finish_collective
 from ..errors import AccelError
-from .torch_private import finish_collective
 
 if TYPE_CHECKING:
     from .base import Backend

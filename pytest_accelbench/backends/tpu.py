@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..containers import leaves
+from .._util.containers import leaves
 from .base import Backend
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")

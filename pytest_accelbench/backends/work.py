@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from .. import patching
+from .._util import patching
 
 #: Makes that many calls and returns the seconds that one took.
 Timer = Callable[[int], float]

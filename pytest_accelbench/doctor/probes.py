@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from ..bench import AccelBench
-from ..devices import devices_of
+from ..collection.devices import devices_of
+from ..execution.bench import AccelBench
 
 
 def _answer(found: object) -> None:

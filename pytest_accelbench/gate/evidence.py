@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
+from .._util.units import format_time
 from ..report import cells
-from ..units import format_time
-from ..workers.outcomes import Finished, headline
+from ..workers.reports import Finished, headline
+from .decision import Replicate, Verdict, decide, difference, moved_counts
 from .pairing import Slices, paired, unpaired
-from .verdict import Replicate, Verdict, decide, difference, moved_counts
 
 
 @dataclass

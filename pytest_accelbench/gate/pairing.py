@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from .players import Player
-from .verdict import Replicate
+from .controller import Player
+from .decision import Replicate
 
 _SLICE = 2e-3
 # Each is the least, the most, and the seconds after which no more are started.

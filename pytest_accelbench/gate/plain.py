@@ -10,7 +10,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any
 
-from ..containers import signature
+from .._util.containers import signature
 
 __tracebackhide__ = True
 

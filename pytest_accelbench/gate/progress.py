@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from ..report.terminal import say
+from ..workers.terminal import say
 from .evidence import Evidence, change
 
 

@@ -11,11 +11,11 @@ from typing import Any
 
 import pytest
 
+from .._compat import pytest_benchmark as bridge
+from .._compat.pytest import uses_our
 from ..measure.sampling import Plan, Subject, Timing, Turns, calibrate, sample, timing, undisturbed
-from ..pytest_private import uses_our
-from ..report import bridge
 from ..results import Row
-from ..workers.child import Child
+from ..workers.remote import Child
 from . import imports
 from .plain import PlainSubject
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
+from .._compat.torch import force_eager
+from .._util.containers import leaves
 from ..backends.base import Backend
 from ..backends.cpu import CpuBackend
-from ..backends.torch_private import force_eager
-from ..containers import leaves
 from ..errors import AccelError
 from .inputs import Arguments, Inputs
 from .placing import Placer

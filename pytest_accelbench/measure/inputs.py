@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
+from .._compat.torch import version_of
+from .._util.containers import leaves, map_leaves
 from ..backends.base import Backend
-from ..backends.torch_private import version_of
-from ..containers import leaves, map_leaves
 from ..errors import AccelError
 from .placing import tensors_in
 

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 
-from ..containers import leaves, map_leaves
+from .._util.containers import leaves, map_leaves
 from ..errors import AccelError
 
 __tracebackhide__ = True

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from statistics import median
 from typing import Any, Protocol
 
+from .._util.stats import drifts, median_interval
 from ..errors import AccelError
-from ..stats import drifts, median_interval
 
 __tracebackhide__ = True
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 
+from .._util.containers import map_leaves
 from ..backends.base import Backend
 from ..backends.work import Work
-from ..containers import map_leaves
 from ..errors import AccelError
 from .inputs import Inputs
 from .placing import modules_in, tensors_in

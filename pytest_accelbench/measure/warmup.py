@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..backends.tally import Tally, of_kind
+from ..backends.counters import Tally, of_kind
 from ..backends.work import Work
 from ..errors import AccelError
 from ..metrics.recorder import Recorder, listing

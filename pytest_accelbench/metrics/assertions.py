@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+from .._util.units import format_bytes, parse_bytes
 from ..backends.base import Backend
-from ..backends.tally import COLLECTIVES, Kind, Tally, of_kind
+from ..backends.counters import COLLECTIVES, Kind, Tally, of_kind
 from ..errors import AccelError
-from ..units import format_bytes, parse_bytes
 from .recorder import Recorder, compiles, listing
 
 __tracebackhide__ = True

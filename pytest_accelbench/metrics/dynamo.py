@@ -5,8 +5,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from ..backends.tally import Meter, Tally
-from ..backends.torch_private import dynamo_compilations, dynamo_counters
+from .._compat.torch import dynamo_compilations, dynamo_counters
+from ..backends.counters import Meter, Tally
 
 _LIMIT = re.compile(r"(recompile|cache_size)[ _]limit")
 

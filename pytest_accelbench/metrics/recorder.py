@@ -1,7 +1,7 @@
 """The device's figures and Dynamo's, read together."""
 
 from ..backends.base import Backend
-from ..backends.tally import Kind, Tally, of_kind
+from ..backends.counters import Kind, Tally, of_kind
 from .dynamo import DynamoMeter
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from ..units import format_bytes, format_time
+from .._util.units import format_bytes, format_time
 from .runs import Case, Interval, Judgement, Run
 
 NO_VERDICT = "Changes between saved runs include the machine's drift. Only the gate gives a verdict."

@@ -8,9 +8,10 @@ from typing import Any, TypedDict
 
 import pytest
 
+from .._compat import pytest_benchmark as bridge
 from ..errors import BadValue
 from ..results import SCHEMA, Row
-from . import bridge, files, records, summary
+from . import files, records, summary
 from .cells import printable
 from .runs import Run, read_case, read_run
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+from .._util.stats import median_interval
 from ..errors import BadValue
 from ..results import SCHEMA, Counts
-from ..stats import median_interval
 
 #: Worst first.
 VERDICTS = ("regressed", "inconclusive", "incomparable", "improved", "unchanged", "new", "removed")

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from .._util.units import format_bytes
 from ..errors import BadValue
-from ..units import format_bytes
 from .runs import Run, read_run
 
 SIZE_LIMIT = 256 * 2**20

@@ -12,7 +12,7 @@ from matplotlib.colors import TABLEAU_COLORS
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator
 
-from ..units import format_time
+from .._util.units import format_time
 from .cells import printable
 from .runs import Case, Run
 

@@ -16,8 +16,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from .. import patching
-from ..report.terminal import say
+from .._util import patching
+from .terminal import say
 
 if TYPE_CHECKING:
     from ..backends.base import Backend

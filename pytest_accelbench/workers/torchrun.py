@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import pytest
 
-from ..pytest_private import redirect, run_without_logging, stop_writing_files, tear_down_fixtures, uses_our
-from ..report import bridge
+from .._compat import pytest_benchmark as bridge
+from .._compat.pytest import redirect, run_without_logging, stop_writing_files, tear_down_fixtures, uses_our
+from .._util.units import format_time
 from ..report.collector import collect_results
-from ..units import format_time
 from .leases import lease_of
-from .outcomes import Witness, failed, merge, replay
+from .reports import Witness, failed, merge, replay
 
 if TYPE_CHECKING:
     from .ranks import Ranks

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import pytest
 
-from ..pytest_private import uses_our
-from ..report import bridge
+from .._compat import pytest_benchmark as bridge
+from .._compat.pytest import uses_our
 
 _REFUSAL = (
     "Can't have both --benchmark-only and --benchmark-disable options. Note that --benchmark-disable is "

@@ -1,5 +1,5 @@
 from pytest_accelbench.gate.evidence import Evidence, Take
-from pytest_accelbench.workers.outcomes import Finished
+from pytest_accelbench.workers.reports import Finished
 
 OFFER = {"": {"inputs": "", "settings": {}, "counts": {}, "peak_memory": None}}
 

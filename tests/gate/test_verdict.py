@@ -6,8 +6,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from pytest_accelbench.gate.decision import Replicate, decide, difference, moved_counts
 from pytest_accelbench.gate.pairing import paired
-from pytest_accelbench.gate.verdict import Replicate, decide, difference, moved_counts
 
 
 def replicate(noise, slowdown, bias):

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pytest_accelbench._util.stats import median_interval
 from pytest_accelbench.errors import AccelError
 from pytest_accelbench.measure.sampling import Plan, Turns, sample
-from pytest_accelbench.stats import median_interval
 
 
 class Scripted:

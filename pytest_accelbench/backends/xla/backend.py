@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import torch
 
-from ... import patching
+from ..._util import patching
 from ...errors import AccelError
 from .. import tpu
 from ..base import HOST, Backend

@@ -6,7 +6,7 @@ from typing import get_args
 
 import torch
 
-from ..tally import Kind, Meter, Tally, of_kind
+from ..counters import Kind, Meter, Tally, of_kind
 from . import runtime
 from .programs import Programs
 

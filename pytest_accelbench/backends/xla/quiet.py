@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 import torch
 
-from ... import patching
+from ..._util import patching
 from ..work import Timer
 from . import runtime
 

@@ -11,7 +11,7 @@ import torch_xla.debug.metrics as met
 import torch_xla.runtime as xr
 from torch_xla._dynamo import dynamo_bridge
 
-from ... import patching
+from ..._util import patching
 
 _XLAC = torch_xla._XLAC
 metrics_report: Callable[[], str] = met.metrics_report

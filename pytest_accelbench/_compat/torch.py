@@ -11,7 +11,7 @@ import torch._functorch.config
 import torch.compiler.config
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from .. import patching
+from .._util import patching
 
 
 def _dynamo() -> Any:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from .results import Counts
-from .units import format_bytes, format_flops, format_time, parse_bytes, parse_count, parse_flops, parse_time
+from .._util.units import format_bytes, format_flops, format_time, parse_bytes, parse_count, parse_flops, parse_time
+from ..results import Counts
 
 #: For each figure: how a limit is read, and how a value is shown.
 FIGURES: Mapping[str, tuple[Callable[[object], float], Callable[[float], str]]] = {

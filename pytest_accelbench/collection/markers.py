@@ -6,18 +6,10 @@ from typing import Any
 
 import pytest
 
+from .._util.units import parse_fraction
+from ..errors import BadValue
+from ..options import MODES, parse_compilers, parse_devices, parse_modes, parse_precisions, parse_switch, parse_timer
 from .budgets import FIGURES
-from .errors import BadValue
-from .options import (
-    MODES,
-    parse_compilers,
-    parse_devices,
-    parse_modes,
-    parse_precisions,
-    parse_switch,
-    parse_timer,
-)
-from .units import parse_fraction
 
 
 @dataclass(frozen=True)

@@ -10,20 +10,21 @@ from typing import Any
 
 import pytest
 
-from . import markers, patching
-from .backends.base import Backend
-from .budgets import breaches
-from .cases import CASE, SPEC, cases_of
-from .errors import AccelError, BadValue, OutOfMemory
-from .measure.sampling import Turns
-from .options import options_of
-from .report import bridge
-from .report.collector import collect_results, parcel_of
-from .results import Row
-from .seating import Seating, backend_of, is_spmd
-from .stage import Stage
-from .workers.leases import lease_of
-from .workers.ranks import Ranks
+from .._compat import pytest_benchmark as bridge
+from .._util import patching
+from ..backends.base import Backend
+from ..collection import markers
+from ..collection.budgets import breaches
+from ..collection.cases import CASE, SPEC, cases_of
+from ..errors import AccelError, BadValue, OutOfMemory
+from ..measure.sampling import Turns
+from ..options import options_of
+from ..report.collector import collect_results, parcel_of
+from ..results import Row
+from ..workers.leases import lease_of
+from ..workers.ranks import Ranks
+from .context import Stage
+from .scheduler import Seating, backend_of, is_spmd
 
 __tracebackhide__ = True
 

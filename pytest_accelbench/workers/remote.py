@@ -8,9 +8,9 @@ from typing import Any
 
 import pytest
 
-from ..pytest_private import stop_writing_files
-from ..report import bridge
-from .outcomes import Witness
+from .._compat import pytest_benchmark as bridge
+from .._compat.pytest import stop_writing_files
+from .reports import Witness
 
 # What the parent alone does, and what makes no sense without a terminal.
 _OVERRIDES: dict[str, object] = {

@@ -11,12 +11,12 @@ from typing import Any
 
 import pytest
 
-from ..workers.crew import Crew, Launch, Message
+from ..workers.assignments import Seat
+from ..workers.group import Crew, Launch, Message
 from ..workers.leases import lease_of
-from ..workers.outcomes import Finished, failed, merge
-from ..workers.seats import Seat
+from ..workers.reports import Finished, failed, merge
 from .imports import twin
-from .tree import Trees, refusal
+from .trees import Trees, refusal
 
 # glibc moves these thresholds as a process goes along, and with them whether a call's output is mapped afresh
 # each time. That luck lasts as long as the process and can double a time, so both sides get fixed ones.

@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 
 import pytest
 
-from .markers import threshold_of
-from .options import options_of
-from .report.collector import collect_results
-from .workers import torchrun
-from .workers.seats import Seat, plain_seat, under_torchrun
+from ..collection.markers import threshold_of
+from ..options import options_of
+from ..report.collector import collect_results
+from ..workers import torchrun
+from ..workers.assignments import Seat, plain_seat, under_torchrun
 
 
 def dispatch(session: pytest.Session, environment: Mapping[str, str], *, has_cases: bool) -> None:
@@ -31,14 +31,14 @@ def dispatch(session: pytest.Session, environment: Mapping[str, str], *, has_cas
     if config.pluginmanager.has_plugin("accelbench-child"):
         return
     if options.gate or not all(seat_of(item).here for item in session.items):
-        from .workers.crew import Launch
-        from .workers.delegate import Delegator
+        from ..workers.controller import Delegator
+        from ..workers.group import Launch
 
         collect_results(config)
         launch = Launch.like(config, environment, options._asdict(), indices)
         config.pluginmanager.register(Delegator(config, launch, seat_of), "accelbench-delegator")
     if options.gate:
-        from .gate.session import Gate
+        from ..gate.plugin import Gate
 
         thresholds = {item.nodeid: threshold_of(item) or options.gate_threshold for item in session.items}
         config.pluginmanager.register(Gate(config, launch, seat_of, thresholds), "accelbench-gate")

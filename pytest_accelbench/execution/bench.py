@@ -11,15 +11,15 @@ from typing import Any, Self, TypeVar
 import pytest
 import torch
 
-from .errors import AccelError, BadValue
-from .measure.experiment import Experiment, Result
-from .measure.placing import move_in_place
-from .measure.step import Mode
-from .measure.subject import Method
-from .report import bridge
-from .results import SCHEMA, Measurement, figures
-from .stage import Measured, Stage
-from .units import parse_bytes, parse_flops
+from .._compat import pytest_benchmark as bridge
+from .._util.units import parse_bytes, parse_flops
+from ..errors import AccelError, BadValue
+from ..measure.implementation import Method
+from ..measure.pipeline import Experiment, Result
+from ..measure.placing import move_in_place
+from ..measure.step import Mode
+from ..results import SCHEMA, Measurement, figures
+from .context import Measured, Stage
 
 __tracebackhide__ = True
 

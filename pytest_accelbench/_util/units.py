@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from .errors import BadValue
+from ..errors import BadValue
 
 _SECONDS = {
     **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1.0),

@@ -5,16 +5,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
-from .backends.base import Backend
-from .backends.determinism import deterministic
-from .backends.torch_private import reset_dynamo, without_donated_buffers
-from .cases import Spec, resolve_compiler
-from .measure import seeding
-from .measure.precision import Precision
-from .measure.precision import resolve as resolve_precision
-from .measure.sampling import Turns
-from .metrics.sharding import sharding_on
-from .options import Options
+from .._compat.torch import reset_dynamo, without_donated_buffers
+from ..backends.base import Backend
+from ..backends.determinism import deterministic
+from ..collection.cases import Spec, resolve_compiler
+from ..measure import seeding
+from ..measure.precision import Precision
+from ..measure.precision import resolve as resolve_precision
+from ..measure.sampling import Turns
+from ..metrics.sharding import sharding_on
+from ..options import Options
 
 __tracebackhide__ = True
 

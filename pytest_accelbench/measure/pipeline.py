@@ -11,15 +11,15 @@ from typing import Any
 
 import torch
 
-from ..backends.torch_private import reset_dynamo
+from .._compat.torch import reset_dynamo
+from .._util.stats import median_interval
 from ..errors import AccelError
 from ..results import Measurement
-from ..stats import median_interval
 from .accuracy import Expectation, host
+from .implementation import Method, Subject
 from .inputs import Arguments, Snapshot, made_by
 from .placing import Placer, modules_in, state_of
 from .sampling import Timing, sample
-from .subject import Method, Subject
 from .weights import with_weights_of
 
 __tracebackhide__ = True

@@ -12,14 +12,14 @@ from typing import Any
 
 import torch
 
+from .._util.containers import signature
+from .._util.stats import median_interval
 from ..backends.work import Timer, Work
-from ..containers import signature
 from ..errors import AccelError
 from ..metrics.recorder import Recorder, listing
 from ..results import Measurement
-from ..stats import median_interval
-from .census import Census
 from .inputs import Arguments, Inputs
+from .operators import Census
 from .placing import tensors_in
 from .profiles import operator_times, write_profile
 from .reallocation import held_by, reallocator

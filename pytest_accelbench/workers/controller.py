@@ -5,11 +5,11 @@ from contextlib import ExitStack
 
 import pytest
 
-from ..pytest_private import tear_down_fixtures
-from .crew import Crew, Launch
+from .._compat.pytest import tear_down_fixtures
+from .assignments import Seat
+from .group import Crew, Launch
 from .leases import lease_of
-from .outcomes import Finished, failed, merge, replay
-from .seats import Seat
+from .reports import Finished, failed, merge, replay
 
 _LABEL = "The process that ran this test"
 

@@ -11,21 +11,21 @@ from typing import Any
 
 import pytest
 
-from ..pytest_private import tear_down_fixtures
-from ..report import bridge
+from .._compat import pytest_benchmark as bridge
+from .._compat.pytest import tear_down_fixtures
 from ..report.collector import collect_results, parcel_of
-from ..report.terminal import say
 from ..results import SCHEMA
-from ..workers.crew import Launch
-from ..workers.outcomes import Finished, replay
-from ..workers.seats import Seat
-from . import tree
+from ..workers.assignments import Seat
+from ..workers.group import Launch
+from ..workers.reports import Finished, replay
+from ..workers.terminal import say
+from . import trees as tree
+from .comparison import Trial
+from .controller import launches
+from .decision import Verdict
 from .evidence import Entry, Evidence, change
 from .imports import twin
-from .players import launches
 from .side import is_benchmark
-from .trial import Trial
-from .verdict import Verdict
 
 _NOTHING_COMPARED = (
     "The gate failed: nothing was compared. This is not a regression. "

@@ -6,12 +6,12 @@ from contextlib import ExitStack
 
 import pytest
 
-from .backends.base import HOST, Backend
-from .cases import SPEC
-from .options import options_of
-from .pytest_private import uses_our
-from .workers.leases import Lease
-from .workers.seats import Seat, World, under_torchrun
+from .._compat.pytest import uses_our
+from ..backends.base import HOST, Backend
+from ..collection.cases import SPEC
+from ..options import options_of
+from ..workers.assignments import Seat, World, under_torchrun
+from ..workers.leases import Lease
 
 
 def will_run(item: pytest.Item) -> bool:

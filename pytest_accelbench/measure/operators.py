@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import flop_registry
 
+from .._compat.torch import OperatorSpy, force_eager, packet_of
 from ..backends.base import Backend
-from ..backends.torch_private import OperatorSpy, force_eager, packet_of
 from ..backends.work import Work
 from ..errors import AccelError
 from .placing import tensors_in

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import pytest
 
-from .backends.base import Backend
-from .backends.registry import Registry
-from .errors import BadValue
-from .options import options_of
+from ..backends.base import Backend
+from ..backends.registry import Registry
+from ..errors import BadValue
+from ..options import options_of
 
 # A marker may name these on a machine that lacks their packages. Any other unknown name is taken for a typo.
 _VENDOR_NAMES = ("hpu", "mlu", "musa", "neuron", "npu", "openreg", "privateuseone")

@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 import execnet
 import pytest
 
-from .. import patching
-from ..units import format_time
+from .._util import patching
+from .._util.units import format_time
 from . import bootstrap
+from .assignments import World
 from .leases import INHERITED
-from .seats import World
 
 _POLL = 0.2
 # Once a rank has failed or died, the others may be waiting for it in a collective for good.
@@ -41,7 +41,7 @@ class Launch:
     cwd_on_path: bool
     python: str = sys.executable
     #: The module whose `main(channel, job)` the child runs, and what more it needs to know.
-    entry: str = "pytest_accelbench.workers.child"
+    entry: str = "pytest_accelbench.workers.remote"
     extra: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod

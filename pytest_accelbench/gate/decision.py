@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from statistics import fmean, variance
 from typing import Any
 
-from ..units import format_bytes
+from .._util.units import format_bytes
 
 #: The chance that a suite of identical code turns red, over all its cases and all looks at them.
 FALSE_RED = 0.01

@@ -8,14 +8,14 @@ from typing import Any
 
 import pytest
 
+from .._compat.pytest import is_given_directly, parametrize_in_front, uses_our
+from ..backends.base import Backend
+from ..errors import BadValue
+from ..measure.precision import resolve as resolve_precision
+from ..options import FIXTURES, MODES, options_of
 from . import markers
-from .backends.base import Backend
 from .devices import Choice, devices_of
-from .errors import BadValue
 from .markers import Marks
-from .measure.precision import resolve as resolve_precision
-from .options import FIXTURES, MODES, options_of
-from .pytest_private import is_given_directly, parametrize_in_front, uses_our
 
 CASE = "_accel_case"
 

@@ -9,15 +9,15 @@ from itertools import count, groupby, zip_longest
 
 import pytest
 
-from ..workers.crew import Launch
+from ..workers.assignments import Seat, plain_seat
+from ..workers.group import Launch
 from ..workers.leases import lease_of
-from ..workers.seats import Seat, plain_seat
+from .controller import Left, Player
+from .decision import difference, moved_counts
 from .evidence import Evidence, Take
 from .pairing import Slices, paired, take_slices
-from .players import Left, Player
 from .progress import Progress
-from .tree import refusal
-from .verdict import difference, moved_counts
+from .trees import refusal
 
 # With no --accel-gate-time: at least this long, or this many times the first pass.
 _LEAST_TIME = 120.0

@@ -1,0 +1,1 @@
+"""Other libraries' private names, and the differences between their versions."""

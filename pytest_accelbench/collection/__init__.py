@@ -1,0 +1,1 @@
+"""From flags and markers to cases."""

@@ -1,0 +1,1 @@
+"""A running case: where it runs, what is in force, and its rows."""
