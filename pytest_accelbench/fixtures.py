@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from .backends.base import Backend
     from .execution.bench import AccelBench
-    from .execution.context import Stage
+    from .execution.context import CaseContext
     from .measure.precision import Precision
     from .metrics.assertions import AccelMetrics
 
@@ -22,36 +22,36 @@ __tracebackhide__ = True
 
 
 @pytest.fixture
-def _accel_case(request: pytest.FixtureRequest) -> Stage:
+def _accel_case(request: pytest.FixtureRequest) -> CaseContext:
     from .execution.runner import runner_of
 
-    return runner_of(request.config).stage_of(request.node)
+    return runner_of(request.config).context_of(request.node)
 
 
-def _backend(stage: Stage, request: pytest.FixtureRequest, device: object = None) -> Backend:
+def _backend(context: CaseContext, request: pytest.FixtureRequest, device: object = None) -> Backend:
     from .collection.devices import devices_of
 
-    if stage.backend is None:
-        stage.bind(devices_of(request.config).of_user(device or request.getfixturevalue("device")))
-    assert stage.backend
-    return stage.backend
+    if context.backend is None:
+        context.bind(devices_of(request.config).of_user(device or request.getfixturevalue("device")))
+    assert context.backend
+    return context.backend
 
 
 @pytest.fixture
-def device(_accel_case: Stage, request: pytest.FixtureRequest) -> torch.device:
+def device(_accel_case: CaseContext, request: pytest.FixtureRequest) -> torch.device:
     """The case's torch.device, seeded."""
     return _backend(_accel_case, request, getattr(request, "param", "auto")).device
 
 
 @pytest.fixture
-def precision(_accel_case: Stage, request: pytest.FixtureRequest) -> Precision:
+def precision(_accel_case: CaseContext, request: pytest.FixtureRequest) -> Precision:
     """The case's precision: .name, .dtype, .cast(obj), and `with precision:` for autocast and matmul flags."""
     _backend(_accel_case, request)
     return _accel_case.precision
 
 
 @pytest.fixture
-def accelbench(_accel_case: Stage, benchmark: Any, request: pytest.FixtureRequest) -> AccelBench:
+def accelbench(_accel_case: CaseContext, benchmark: Any, request: pytest.FixtureRequest) -> AccelBench:
     """Place, compile and time a call: accelbench(fn, *args, **kwargs) returns a Measurement."""
     from .execution.bench import AccelBench
 
@@ -60,7 +60,7 @@ def accelbench(_accel_case: Stage, benchmark: Any, request: pytest.FixtureReques
 
 
 @pytest.fixture
-def accel_metrics(_accel_case: Stage, request: pytest.FixtureRequest) -> Iterator[AccelMetrics]:
+def accel_metrics(_accel_case: CaseContext, request: pytest.FixtureRequest) -> Iterator[AccelMetrics]:
     """Counters since the test began, and `with accel_metrics.record() as seen:` for a narrower span."""
     from .metrics.assertions import AccelMetrics
 
@@ -71,7 +71,7 @@ def accel_metrics(_accel_case: Stage, request: pytest.FixtureRequest) -> Iterato
 
 
 @pytest.fixture
-def mesh(_accel_case: Stage, request: pytest.FixtureRequest) -> Any:
+def mesh(_accel_case: CaseContext, request: pytest.FixtureRequest) -> Any:
     """The mesh that the spmd marker describes: an xs.Mesh on torch_xla, a DeviceMesh elsewhere."""
     from .metrics.sharding import make_mesh
 
@@ -82,7 +82,7 @@ def mesh(_accel_case: Stage, request: pytest.FixtureRequest) -> Any:
 
 
 @pytest.fixture
-def process_group(_accel_case: Stage, request: pytest.FixtureRequest) -> Iterator[Any]:
+def process_group(_accel_case: CaseContext, request: pytest.FixtureRequest) -> Iterator[Any]:
     """The default process group, on the backend that suits the device."""
     from .workers.ranks import default_group
 

@@ -8,7 +8,7 @@ from types import ModuleType
 import pytest
 
 from . import fixtures, hookspecs, options
-from ._compat import pytest as pytest_private
+from ._compat import pytest as pytest_compat
 from .options import options_of
 
 _MARKERS = {
@@ -72,9 +72,9 @@ def pytest_configure(config: pytest.Config) -> None:
 def pytest_sessionstart(session: pytest.Session) -> Generator[None, object, object]:
     config = session.config
     if _BENCHMARKS_ONLY in config.stash:
-        from ._compat import pytest_benchmark as bridge
+        from ._compat import pytest_benchmark
 
-        bridge.require_benchmarks_only(config)
+        pytest_benchmark.require_benchmarks_only(config)
     if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK", "0") != "0":
         from .workers.torchrun import hold_output
 
@@ -94,7 +94,7 @@ def pytest_sessionstart(session: pytest.Session) -> Generator[None, object, obje
     # Between two plugins' fixtures of one name, load order would decide. Ours yield.
     offered = ModuleType("accelbench-fixtures")
     for name in ("_accel_case", *options.FIXTURES):
-        if not pytest_private.is_defined(session, name):
+        if not pytest_compat.is_defined(session, name):
             setattr(offered, name, getattr(fixtures, name))
     config.pluginmanager.register(offered)
     return result
@@ -103,7 +103,7 @@ def pytest_sessionstart(session: pytest.Session) -> Generator[None, object, obje
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, object, object]:
     result = yield
-    if any(pytest_private.uses_our(metafunc, name) for name in options.FIXTURES):
+    if any(pytest_compat.uses_our(metafunc, name) for name in options.FIXTURES):
         metafunc.config.stash[_HAS_CASES] = True
         if find_spec("torch"):  # Otherwise the run is refused after collection, once.
             from .collection.cases import cases_of
@@ -143,6 +143,6 @@ def pytest_collection_finish(session: pytest.Session) -> None:
 
         check_benchmarks(config, session.items, only=_BENCHMARKS_ONLY in config.stash)
     if config.stash[_SELECTED_CASES] or chosen.isolate or chosen.gate or "TORCHELASTIC_RUN_ID" in os.environ:
-        from .execution.registration import dispatch
+        from .execution.registration import register_plugins
 
-        dispatch(session, config.stash[_ENVIRONMENT], has_cases=config.stash[_SELECTED_CASES])
+        register_plugins(session, config.stash[_ENVIRONMENT], has_cases=config.stash[_SELECTED_CASES])

@@ -10,7 +10,7 @@ import pytest
 from pytest_benchmark.stats import Metadata
 from pytest_benchmark.utils import funcname, safe_dumps
 
-from ..measure.sampling import Plan
+from ..measure.sampling import SamplingConfig
 from ..results import Row
 
 
@@ -30,13 +30,13 @@ def claim(benchmark: Any) -> bool:
     return free
 
 
-def plan_of(benchmark: Any) -> Plan:
-    return Plan(
+def sampling_config(benchmark: Any) -> SamplingConfig:
+    return SamplingConfig(
         max_time=benchmark._max_time,
         min_rounds=benchmark._min_rounds,
         min_time=benchmark._min_time,
-        precision=benchmark._precision or Plan.precision,
-        confidence=benchmark._confidence or Plan.confidence,
+        precision=benchmark._precision or SamplingConfig.precision,
+        confidence=benchmark._confidence or SamplingConfig.confidence,
         warmup_calls=int(benchmark._warmup),
         disable_gc=benchmark._disable_gc,
         clock=benchmark._timer,
@@ -49,7 +49,7 @@ def _plain(value: object) -> Any:
 
 def row(benchmark: Any, key: str, samples: list[float], calls: int, params: dict[str, Any] | None = None) -> Row:
     """Describe samples as an entry for a test's `benchmark` fixture. A key makes it one of several."""
-    plan, suffix = plan_of(benchmark), f"::{key}" if key else ""
+    sampling, suffix = sampling_config(benchmark), f"::{key}" if key else ""
     return Row(
         name=benchmark.name + suffix,
         fullname=benchmark.fullname + suffix,
@@ -58,11 +58,11 @@ def row(benchmark: Any, key: str, samples: list[float], calls: int, params: dict
         params=_plain(benchmark.params if params is None else params),
         extra_info=_plain(benchmark.extra_info),
         options={
-            "disable_gc": plan.disable_gc,
-            "timer": funcname(plan.clock),
-            "min_rounds": plan.min_rounds,
-            "max_time": plan.max_time,
-            "min_time": plan.min_time,
+            "disable_gc": sampling.disable_gc,
+            "timer": funcname(sampling.clock),
+            "min_rounds": sampling.min_rounds,
+            "max_time": sampling.max_time,
+            "min_time": sampling.min_time,
             "precision": benchmark._precision,
             "confidence": benchmark._confidence,
             "warmup": benchmark._warmup,

@@ -22,7 +22,7 @@ Kind = Literal[
     "to_host",
     "collective",  # By kind.
 ]
-Tally = Counter[tuple[Kind, str]]
+Counters = Counter[tuple[Kind, str]]
 
 COLLECTIVES = (
     *("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "collective_permute"),
@@ -30,8 +30,8 @@ COLLECTIVES = (
 )
 
 
-def of_kind(tally: Tally, wanted: Kind) -> Counter[str]:
-    return Counter({name: value for (kind, name), value in tally.items() if kind == wanted and value})
+def of_kind(counters: Counters, wanted: Kind) -> Counter[str]:
+    return Counter({name: value for (kind, name), value in counters.items() if kind == wanted and value})
 
 
 class Meter:
@@ -40,8 +40,8 @@ class Meter:
     #: The kinds it can report. A kind that cannot happen on the device belongs here, and reads 0.
     answers: frozenset[Kind] = frozenset()
 
-    def read(self) -> Tally:
-        return Tally()
+    def read(self) -> Counters:
+        return Counters()
 
     def compiles(self) -> int:
         """Return a number that grows with every compile. It is read after each sample, so it is cheap."""

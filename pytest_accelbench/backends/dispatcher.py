@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from .._compat.torch import tapped
-from .counters import Kind, Meter, Tally
+from .counters import Kind, Meter, Counters
 
 _COLLECTIVES = {
     "all_reduce": ("allreduce_", "allreduce_coalesced_"),
@@ -36,12 +36,12 @@ class DispatcherMeter(Meter):
         if not falls_back:
             self.answers |= {"fallback"}
         self._device_type = device_type
-        self._tally = Tally()
+        self._counters = Counters()
         self._watchers = 0
         self._taps = ExitStack()
 
-    def read(self) -> Tally:
-        return self._tally.copy()
+    def read(self) -> Counters:
+        return self._counters.copy()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
@@ -87,8 +87,8 @@ class DispatcherMeter(Meter):
             self._moved("to_host", scalar)
 
     def _moved(self, direction: Kind, tensor: torch.Tensor) -> None:
-        self._tally[direction, "count"] += 1
-        self._tally[direction, "bytes"] += tensor.nbytes
+        self._counters[direction, "count"] += 1
+        self._counters[direction, "bytes"] += tensor.nbytes
 
     def _communicated(self, kind: str, *_: Any, **__: Any) -> None:
-        self._tally["collective", kind] += 1
+        self._counters["collective", kind] += 1

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from .base import Backend
 
 #: For each dimension of a tensor, the mesh axes that split it, outermost first.
-Spec = Sequence[tuple[str, ...]]
+PartitionSpec = Sequence[tuple[str, ...]]
 #: For each device, the start and stop of its shard along each dimension.
 Layout = dict[int, tuple[tuple[int, int], ...]]
 
@@ -33,7 +33,7 @@ class Sharding(Protocol):
     def describe(self, mesh: Any) -> tuple[tuple[str, ...], torch.Tensor]:
         """Return a mesh's axis names, and its device numbers in its shape."""
 
-    def shard(self, tensor: torch.Tensor, mesh: Any, spec: Spec) -> torch.Tensor: ...
+    def shard(self, tensor: torch.Tensor, mesh: Any, spec: PartitionSpec) -> torch.Tensor: ...
 
     def piece(self, length: int, splits: Sequence[tuple[int, int]]) -> tuple[int, int]:
         """Return the range that a device should hold, given each splitting axis's size and its place on it."""
@@ -87,7 +87,7 @@ class DTensorSharding:
     def describe(self, mesh: Any) -> tuple[tuple[str, ...], torch.Tensor]:
         return tuple(mesh.mesh_dim_names or ()), mesh.mesh
 
-    def shard(self, tensor: torch.Tensor, mesh: Any, spec: Spec) -> torch.Tensor:
+    def shard(self, tensor: torch.Tensor, mesh: Any, spec: PartitionSpec) -> torch.Tensor:
         api, names = _dtensor(), mesh.mesh_dim_names
         for axes in spec:
             if list(axes) != sorted(axes, key=names.index):

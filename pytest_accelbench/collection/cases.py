@@ -21,7 +21,7 @@ CASE = "_accel_case"
 
 
 @dataclass(frozen=True, repr=False)
-class Spec:
+class CaseSpec:
     """A case as collection knows it."""
 
     #: `None` until a `device` fixture of the user's has run, and with it `precision` and `compile` unresolved.
@@ -37,7 +37,7 @@ class Spec:
         return self.id
 
 
-SPEC = pytest.StashKey[Spec]()
+SPEC = pytest.StashKey[CaseSpec]()
 
 
 def resolve_compiler(name: str, backend: Backend) -> str:
@@ -101,7 +101,7 @@ class Cases:
         except BadValue:
             return [Choice(Backend(marks.device[0]), why)]
 
-    def _expand(self, choice: Choice | None, marks: Marks, shown: Mapping[str, bool]) -> Iterator[Spec]:
+    def _expand(self, choice: Choice | None, marks: Marks, shown: Mapping[str, bool]) -> Iterator[CaseSpec]:
         backend, absent = choice or (None, None)
         known = backend if backend and backend.name in self._devices.registry.names() else None
         if backend and marks.timer and marks.timer not in backend.timers and shown["compile"]:
@@ -125,7 +125,7 @@ class Cases:
                 for compiler, no_compiler in compilers:
                     values = {"device": backend and backend.id, "mode": mode, "precision": precision}
                     id_ = "-".join(str(v) for axis, v in {**values, "compile": compiler}.items() if shown.get(axis))
-                    yield Spec(backend, mode, precision, compiler, marks, id_, absent or no_precision or no_compiler)
+                    yield CaseSpec(backend, mode, precision, compiler, marks, id_, absent or no_precision or no_compiler)
 
     def _marks(self, node: pytest.Item, on_params: Sequence[pytest.Mark] = ()) -> Marks:
         try:
@@ -136,7 +136,7 @@ class Cases:
             raise BadValue(f"{node.nodeid}: {error}") from None
         return marks
 
-    def single(self, item: pytest.Item) -> Spec:
+    def single(self, item: pytest.Item) -> CaseSpec:
         """Return the one case of a test that is not parametrized: a unittest, or one with only markers."""
         marks = self._marks(item)
         choice = None if has_own_device(item) else min(self._allowed(marks), key=lambda each: bool(each.skip))
@@ -162,7 +162,7 @@ class Cases:
             raise pytest.UsageError(*self._problems)
         _mark_modes(items)
 
-    def _check_compilers(self, specs: Sequence[Spec]) -> None:
+    def _check_compilers(self, specs: Sequence[CaseSpec]) -> None:
         defaults = {"eager", "default", *(spec.backend.default_compiler for spec in specs if spec.backend)}
         named = {*self._options.compile, *(spec.compile for spec in specs if not spec.skip)}
         if unusual := named - defaults - {"openxla", "inductor"}:

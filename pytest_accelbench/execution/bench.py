@@ -11,15 +11,15 @@ from typing import Any, Self, TypeVar
 import pytest
 import torch
 
-from .._compat import pytest_benchmark as bridge
+from .._compat import pytest_benchmark
 from .._util.units import parse_bytes, parse_flops
 from ..errors import AccelError, BadValue
-from ..measure.implementation import Method
-from ..measure.pipeline import Experiment, Result
+from ..measure.implementation import MeasureConfig
+from ..measure.pipeline import Pipeline, Measured
 from ..measure.placing import move_in_place
 from ..measure.step import Mode
 from ..results import SCHEMA, Measurement, figures
-from .context import Measured, Stage
+from .context import Measured, CaseContext
 
 __tracebackhide__ = True
 
@@ -38,20 +38,20 @@ class Case:
 
 
 class AccelBench:
-    def __init__(self, stage: Stage, benchmark: Any, node: pytest.Item) -> None:
-        assert stage.backend
-        self._stage = stage
-        self._backend = stage.backend
-        self._benchmark = stage.benchmark = benchmark
+    def __init__(self, context: CaseContext, benchmark: Any, node: pytest.Item) -> None:
+        assert context.backend
+        self._context = context
+        self._backend = context.backend
+        self._benchmark = context.benchmark = benchmark
         self._node = node
         self._using: dict[str, Any] = {}
         self._built: list[torch.nn.Module] = []
 
     @property
     def case(self) -> Case:
-        stage = self._stage
-        size = stage.options.size or ("small" if self._backend.on_host else "full")
-        return Case(self._backend.device, stage.spec.mode, stage.precision.name, stage.compiler, size)
+        context = self._context
+        size = context.options.size or ("small" if self._backend.on_host else "full")
+        return Case(self._backend.device, context.spec.mode, context.precision.name, context.compiler, size)
 
     def using(
         self,
@@ -96,7 +96,7 @@ class AccelBench:
             model = factory()
         if not isinstance(model, torch.nn.Module):
             raise AccelError(f"build() takes a function that returns a module; it returned {type(model).__name__}.")
-        move_in_place(model, self._backend.device, self._stage.precision.cast_dtype)
+        move_in_place(model, self._backend.device, self._context.precision.cast_dtype)
         self._built.append(model)
         return model
 
@@ -115,41 +115,41 @@ class AccelBench:
     def _measure(
         self, functions: Mapping[str, Callable[..., Any]], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> dict[str, Measurement]:
-        if not bridge.claim(self._benchmark):
+        if not pytest_benchmark.claim(self._benchmark):
             raise AccelError("A test takes one measurement. Parametrize it, or use accelbench.compare().")
         for fn in functions.values():
             if not callable(fn):
                 raise AccelError(f"accelbench takes a function and its arguments, not a {type(fn).__name__}.")
-        experiment = self._experiment()
-        results = experiment.run(functions, (args, kwargs))
-        if experiment.timed:
-            self._stage.measured += [self._record(key, result) for key, result in results.items()]
-        failures = {k: error for k, error in experiment.errors.items() if not isinstance(error, pytest.skip.Exception)}
-        for key, error in experiment.errors.items():
+        pipeline = self._pipeline()
+        results = pipeline.run(functions, (args, kwargs))
+        if pipeline.timed:
+            self._context.measured += [self._record(key, result) for key, result in results.items()]
+        failures = {k: error for k, error in pipeline.errors.items() if not isinstance(error, pytest.skip.Exception)}
+        for key, error in pipeline.errors.items():
             if key not in failures:
-                self._stage.notes.append(f"{self._node.name}::{key} was skipped: {error}")
-        for key, error in (failures or ({} if results else experiment.errors)).items():
-            self._stage.keeps_rows = True
+                self._context.notes.append(f"{self._node.name}::{key} was skipped: {error}")
+        for key, error in (failures or ({} if results else pipeline.errors)).items():
+            self._context.keeps_rows = True
             others = [f"{other!r} failed too: {why}" for other, why in failures.items() if other != key]
             error.add_note("\n".join([f"In the implementation {key!r}.", *others]))
             raise error
         return {key: result.measurement for key, result in results.items()}
 
-    def _experiment(self) -> Experiment:
-        stage, marks, using = self._stage, self._stage.spec.marks, self._using.get
-        timer = marks.timer or stage.options.timer or self._backend.timers[0]
+    def _pipeline(self) -> Pipeline:
+        context, marks, using = self._context, self._context.spec.marks, self._using.get
+        timer = marks.timer or context.options.timer or self._backend.timers[0]
         if timer not in self._backend.timers:
             raise AccelError(f"{self._backend.id} has no {timer} timer; it has {', '.join(self._backend.timers)}.")
-        mode = Mode(stage.spec.mode, self._backend, stage.precision, marks.grad, using("loss"), using("optimizer"))
-        plan = bridge.plan_of(self._benchmark)
-        return Experiment(
-            Method(
+        mode = Mode(context.spec.mode, self._backend, context.precision, marks.grad, using("loss"), using("optimizer"))
+        sampling = pytest_benchmark.sampling_config(self._benchmark)
+        return Pipeline(
+            MeasureConfig(
                 mode,
-                stage.compiler,
+                context.compiler,
                 timer,
-                plan,
-                stage.turns,
-                stage.deterministic,
+                sampling,
+                context.coordination,
+                context.deterministic,
                 using("flops"),
                 using("bytes"),
             ),
@@ -157,27 +157,27 @@ class AccelBench:
             reference=using("reference"),
             rtol=using("rtol"),
             atol=using("atol"),
-            verify=stage.options.verify,
-            timed=bridge.enabled(self._node.config),
-            profile=self._profile_stem if stage.options.profile else None,
+            verify=context.options.verify,
+            timed=pytest_benchmark.enabled(self._node.config),
+            profile=self._profile_stem if context.options.profile else None,
             owned=self._built,
         )
 
     def _profile_stem(self, key: str) -> Path:
-        assert self._stage.options.profile
+        assert self._context.options.profile
         digest = hashlib.sha256(f"{self._node.nodeid}::{key}".encode(errors="replace")).hexdigest()[:12]
         readable = re.sub(r"[^A-Za-z0-9_]+", "-", f"{self._node.name}-{key}").strip("-")[:100]
-        return Path(self._stage.options.profile) / f"{readable}-{digest}"
+        return Path(self._context.options.profile) / f"{readable}-{digest}"
 
-    def _record(self, key: str, result: Result) -> Measured:
+    def _record(self, key: str, result: Measured) -> Measured:
         info = {
             "schema": SCHEMA,
             **result.facts["settings"],
-            "device_name": self._stage.device_name,
+            "device_name": self._context.device_name,
             "emulated": self._backend.emulated,
             "versions": self._backend.versions(),
             "size": self.case.size,
-            "mesh": self._stage.spec.marks.spmd and dict(self._stage.spec.marks.spmd),
+            "mesh": self._context.spec.marks.spmd and dict(self._context.spec.marks.spmd),
             "inputs": result.facts["inputs"],
             "checked": result.checked,
             **figures(result.measurement),

@@ -8,11 +8,11 @@ from typing import Any
 from .._compat.torch import reset_dynamo, without_donated_buffers
 from ..backends.base import Backend
 from ..backends.determinism import deterministic
-from ..collection.cases import Spec, resolve_compiler
+from ..collection.cases import CaseSpec, resolve_compiler
 from ..measure import seeding
 from ..measure.precision import Precision
 from ..measure.precision import resolve as resolve_precision
-from ..measure.sampling import Turns
+from ..measure.sampling import Coordination
 from ..metrics.sharding import sharding_on
 from ..options import Options
 
@@ -31,15 +31,15 @@ class Measured:
     info: dict[str, Any]
 
 
-class Stage:
+class CaseContext:
     precision: Precision
     compiler: str
-    turns: Turns
+    coordination: Coordination
     device_name: str
     #: pytest-benchmark's fixture, if the test measures.
     benchmark: Any
 
-    def __init__(self, spec: Spec, options: Options, open_device: Callable[[Backend, ExitStack], Turns]) -> None:
+    def __init__(self, spec: CaseSpec, options: Options, open_device: Callable[[Backend, ExitStack], Coordination]) -> None:
         self.spec = spec
         self.options = options
         self.backend: Backend | None = None
@@ -64,7 +64,7 @@ class Stage:
 
     def bind(self, backend: Backend) -> None:
         """Open the case's device. One that comes from a fixture of the user's is not known until that has run."""
-        self.turns = self._open_device(backend, self._stack)
+        self.coordination = self._open_device(backend, self._stack)
         self.backend = backend
         self._stack.callback(backend.empty_cache)
         self._stack.enter_context(backend.rng_restored())

@@ -10,26 +10,26 @@ from typing import Any
 
 import pytest
 
-from .._compat import pytest_benchmark as bridge
+from .._compat import pytest_benchmark
 from .._util import patching
 from ..backends.base import Backend
 from ..collection import markers
 from ..collection.budgets import breaches
 from ..collection.cases import CASE, SPEC, cases_of
 from ..errors import AccelError, BadValue, OutOfMemory
-from ..measure.sampling import Turns
+from ..measure.sampling import Coordination
 from ..options import options_of
-from ..report.collector import collect_results, parcel_of
+from ..report.collector import collect_results, payload_of
 from ..results import Row
 from ..workers.leases import lease_of
 from ..workers.ranks import Ranks
-from .context import Stage
-from .scheduler import Seating, backend_of, is_spmd
+from .context import CaseContext
+from .scheduler import Scheduler, backend_of, is_spmd
 
 __tracebackhide__ = True
 
 _AXES = ("device", "mode", "precision", "compile")
-_STAGE = pytest.StashKey[Stage]()
+_CONTEXT = pytest.StashKey[CaseContext]()
 
 
 class Runner:
@@ -42,25 +42,25 @@ class Runner:
         self._started: dict[Backend, Exception | None] = {}
         self._to_start: list[Backend] = []
         self._current: pytest.Item | None = None
-        self.seating = Seating(config, self._lease, self._stack)
+        self.scheduler = Scheduler(config, self._lease, self._stack)
         self.ranks = Ranks(self._options.timeout, self._child.job.get("store") if self._child else None)
         self._stack.callback(self.ranks.leave)
         config.add_cleanup(self._stack.close)
 
     def arrange(self, items: list[pytest.Item]) -> None:
-        self.seating.arrange(items)
+        self.scheduler.arrange(items)
         if self._child:  # It collects every test, but runs those of one kind.
-            mine = [item for item in items if self.seating.seat_of(item).world.name == self._child.job["world"]]
+            mine = [item for item in items if self.scheduler.assignment_of(item).worker_kind.name == self._child.job["world"]]
         else:
-            mine = [item for item in items if self.seating.seat_of(item).here]
+            mine = [item for item in items if self.scheduler.assignment_of(item).here]
         self._to_start = list(dict.fromkeys(filter(None, map(backend_of, mine))))
 
     def _start(self, backend: Backend) -> None:
         if backend in self._started:
             return
         self._started[backend] = None
-        environment = dict(backend.environment(self.seating.indices.get(backend.id)))
-        if backend is self.seating.spmd_here:
+        environment = dict(backend.environment(self.scheduler.indices.get(backend.id)))
+        if backend is self.scheduler.spmd_here:
             environment |= backend.spmd_environment(None)
         try:
             self._stack.enter_context(patching.environment(environment))
@@ -68,97 +68,97 @@ class Runner:
         except Exception as error:  # It fails that device's cases, not the test that happens to be first.
             self._started[backend] = error
 
-    def _open_device(self, item: pytest.Item, backend: Backend, stack: ExitStack) -> Turns:
+    def _open_device(self, item: pytest.Item, backend: Backend, stack: ExitStack) -> Coordination:
         self._start(backend)
         if error := self._started[backend]:
             raise error
         if item.stash[SPEC].marks.spmd and not is_spmd(item):
             raise AccelError("An spmd test cannot take its device from a fixture. Use ours, or parametrize it.")
-        stack.enter_context(backend.opened(self.seating.index_of(backend, item)))
-        slowest = self.ranks.join(backend) if self.seating.runs_on_ranks(item) else None
+        stack.enter_context(backend.opened(self.scheduler.index_of(backend, item)))
+        slowest = self.ranks.join(backend) if self.scheduler.runs_on_ranks(item) else None
         if self._child:
-            return Turns(self._child.alone, slowest, self._child.directed)
-        return Turns(partial(self._lease.alone, self.seating.resources(backend, item)), slowest)
+            return Coordination(self._child.alone, slowest, self._child.directed)
+        return Coordination(partial(self._lease.alone, self.scheduler.resources(backend, item)), slowest)
 
-    def stage_of(self, item: pytest.Item) -> Stage:
-        if _STAGE not in item.stash:
+    def context_of(self, item: pytest.Item) -> CaseContext:
+        if _CONTEXT not in item.stash:
             if SPEC not in item.stash:  # It asked for a fixture only as it ran.
                 try:
                     item.stash[SPEC] = cases_of(self._config).single(item)
                 except BadValue as error:
                     raise AccelError(str(error)) from None
             self._current = item
-            item.stash[_STAGE] = Stage(item.stash[SPEC], self._options, partial(self._open_device, item))
-            item.stash[_STAGE].enter()
-        return item.stash[_STAGE]
+            item.stash[_CONTEXT] = CaseContext(item.stash[SPEC], self._options, partial(self._open_device, item))
+            item.stash[_CONTEXT].enter()
+        return item.stash[_CONTEXT]
 
-    def _close_stage(self) -> None:
+    def _close_context(self) -> None:
         item, self._current = self._current, None
         if item:
-            stage = item.stash[_STAGE]
-            del item.stash[_STAGE]
-            stage.close()
+            context = item.stash[_CONTEXT]
+            del item.stash[_CONTEXT]
+            context.close()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
-        with self._lease.shared(self.seating.seat_of(item).used):
+        with self._lease.shared(self.scheduler.assignment_of(item).used):
             try:
                 return (yield)
             finally:
-                self._close_stage()  # Ctrl-C skips the teardown.
+                self._close_context()  # Ctrl-C skips the teardown.
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         """Runs after skip markers have had their say, and before any fixture or `setUpClass`."""
         while self._to_start:
             self._start(self._to_start.pop(0))
         if SPEC in item.stash:
-            self.stage_of(item)
+            self.context_of(item)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(self, fixturedef: pytest.FixtureDef[Any]) -> Generator[None, object, object]:
         """Give a shared fixture its own seed, so that a case's numbers do not depend on which case came first."""
         if self._current is None or fixturedef.scope == "function":
             return (yield)
-        stage = self._current.stash[_STAGE]
-        stage.seed(zlib.crc32(fixturedef.argname.encode()))
+        context = self._current.stash[_CONTEXT]
+        context.seed(zlib.crc32(fixturedef.argname.encode()))
         try:
             return (yield)
         finally:
-            stage.seed()
+            context.seed()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, object, object]:
         try:
             result = yield
         except Exception as error:
-            stage = item.stash.get(_STAGE, None)
-            if not (stage and stage.backend and stage.backend.is_out_of_memory(error)):
+            context = item.stash.get(_CONTEXT, None)
+            if not (context and context.backend and context.backend.is_out_of_memory(error)):
                 raise
             traceback.clear_frames(error.__traceback__)  # They hold the tensors that filled the device.
             sys.last_traceback = None
             raise OutOfMemory(
-                f"Out of memory on {stage.backend.id}. Use smaller inputs, such as --accel-size=small, or a lower "
+                f"Out of memory on {context.backend.id}. Use smaller inputs, such as --accel-size=small, or a lower "
                 f"precision.\n{error}"
             ).with_traceback(error.__traceback__) from None
-        if _STAGE in item.stash:
-            self._check_budget(item.stash[_STAGE], markers.read(item).budget)  # A hook or fixture may have added one.
+        if _CONTEXT in item.stash:
+            self._check_budget(item.stash[_CONTEXT], markers.read(item).budget)  # A hook or fixture may have added one.
         return result
 
-    def _check_budget(self, stage: Stage, limits: Mapping[str, float]) -> None:
+    def _check_budget(self, context: CaseContext, limits: Mapping[str, float]) -> None:
         if not limits:
             return
-        if not bridge.enabled(self._config):
+        if not pytest_benchmark.enabled(self._config):
             pytest.skip("accel_budget cannot be checked under --benchmark-disable")
-        if not stage.measured:
+        if not context.measured:
             pytest.fail("accel_budget: the test measured nothing. Call accelbench(...) in it.", pytrace=False)
         lines = []
-        for each in stage.measured:
+        for each in context.measured:
             case = ", ".join(filter(None, [each.key, *(each.info[axis] for axis in _AXES)]))
             found = [f"accel_budget: {breach} ({case})" for breach in breaches(limits, each.info)]
             each.info["budget"] = "exceeded" if found else "met"
             lines += found
         if lines:
-            stage.keeps_rows = True
+            context.keeps_rows = True
             pytest.fail("\n".join(lines), pytrace=False)
 
     @pytest.hookimpl(wrapper=True)
@@ -166,11 +166,11 @@ class Runner:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        stage = item.stash.get(_STAGE, None)
-        if stage and call.when == "call":
-            parcel_of(report)["notes"] = stage.notes
-            if stage.measured and (report.passed or stage.keeps_rows):
-                parcel_of(report)["rows"] = _rows(stage)
+        context = item.stash.get(_CONTEXT, None)
+        if context and call.when == "call":
+            payload_of(report)["notes"] = context.notes
+            if context.measured and (report.passed or context.keeps_rows):
+                payload_of(report)["rows"] = _rows(context)
         return report
 
     @pytest.hookimpl(wrapper=True)
@@ -178,16 +178,16 @@ class Runner:
         try:
             return (yield)
         finally:
-            self._close_stage()
+            self._close_context()
 
 
-def _rows(stage: Stage) -> list[Row]:
-    benchmark = stage.benchmark
+def _rows(context: CaseContext) -> list[Row]:
+    benchmark = context.benchmark
     own = {name: value for name, value in (benchmark.params or {}).items() if name != CASE}
     rows = []
-    for each in stage.measured:
+    for each in context.measured:
         params = {**{axis: each.info[axis] for axis in _AXES}, **own}
-        row = bridge.row(benchmark, each.key, each.samples, each.calls, params)
+        row = pytest_benchmark.row(benchmark, each.key, each.samples, each.calls, params)
         row["extra_info"]["accelbench"] = each.info
         rows.append(row)
     return rows

@@ -10,7 +10,7 @@ from .._compat.pytest import uses_our
 from ..backends.base import HOST, Backend
 from ..collection.cases import SPEC
 from ..options import options_of
-from ..workers.assignments import Seat, World, under_torchrun
+from ..workers.assignments import Assignment, WorkerKind, under_torchrun
 from ..workers.leases import Lease
 
 
@@ -27,7 +27,7 @@ def is_spmd(item: pytest.Item) -> bool:
     return backend_of(item) is not None and bool(item.stash[SPEC].marks.spmd)
 
 
-class Seating:
+class Scheduler:
     def __init__(self, config: pytest.Config, lease: Lease, stack: ExitStack) -> None:
         self._config = config
         self._options = options_of(config)
@@ -35,7 +35,7 @@ class Seating:
         self._stack = stack
         self._child = config.pluginmanager.get_plugin("accelbench-child")
         self._in_worker = hasattr(config, "workerinput")
-        self._worlds: dict[str, World] = {}
+        self._worker_kinds: dict[str, WorkerKind] = {}
         #: The device that an xdist worker has leased, by backend. Its children use the same.
         self.indices: dict[str, int] = dict(self._child.job["indices"]) if self._child else {}
         self.backends: list[Backend] = []
@@ -95,7 +95,7 @@ class Seating:
             return tuple({backend.resource(index) for index in range(backend.count())})
         return (backend.resource(self.indices.get(backend.id, backend.index or 0)),)
 
-    def seat_of(self, item: pytest.Item) -> Seat:
+    def assignment_of(self, item: pytest.Item) -> Assignment:
         backend = backend_of(item)
         # A test that is no case of ours may compute anywhere that this process can.
         timed = self.resources(backend, item) if backend else (HOST,)
@@ -106,19 +106,19 @@ class Seating:
         }
         exclusive = any(each.exclusive for each in ([backend] if backend else self.backends))
         if backend and is_spmd(item):
-            world = self._spmd_world(backend)
-            here = under_torchrun() if world.ranks else backend is self.spmd_here and not self._options.isolate
+            worker_kind = self._spmd_worker_kind(backend)
+            here = under_torchrun() if worker_kind.ranks else backend is self.spmd_here and not self._options.isolate
         else:
             confined = {k: v for each in self.backends for k, v in each.environment(self.indices.get(each.id)).items()}
-            world, here = World("tests", None, confined), not (self._options.isolate and will_run(item))
-        return Seat(world, here or self._child is not None, timed, tuple(used), exclusive)
+            worker_kind, here = WorkerKind("tests", None, confined), not (self._options.isolate and will_run(item))
+        return Assignment(worker_kind, here or self._child is not None, timed, tuple(used), exclusive)
 
-    def _spmd_world(self, backend: Backend) -> World:
-        if backend.id not in self._worlds:
+    def _spmd_worker_kind(self, backend: Backend) -> WorkerKind:
+        if backend.id not in self._worker_kinds:
             ranks = self._ranks(backend)
             if ranks and not backend.on_host and ranks > backend.count():
                 raise pytest.UsageError(f"--accel-device-count: there are only {backend.count()} {backend.id} devices.")
             joined = self._child or (ranks and under_torchrun())
             environment = {} if joined else backend.spmd_environment(ranks)
-            self._worlds[backend.id] = World(f"spmd tests on {backend.id}", ranks, environment)
-        return self._worlds[backend.id]
+            self._worker_kinds[backend.id] = WorkerKind(f"spmd tests on {backend.id}", ranks, environment)
+        return self._worker_kinds[backend.id]

@@ -9,12 +9,12 @@ from itertools import count, groupby, zip_longest
 
 import pytest
 
-from ..workers.assignments import Seat, plain_seat
+from ..workers.assignments import Assignment, plain_assignment
 from ..workers.group import Launch
 from ..workers.leases import lease_of
-from .controller import Left, Player
+from .controller import SideExited, SideController
 from .decision import difference, moved_counts
-from .evidence import Evidence, Take
+from .evidence import Evidence, SideResult
 from .pairing import Slices, paired, take_slices
 from .progress import Progress
 from .trees import refusal
@@ -24,17 +24,17 @@ _LEAST_TIME = 120.0
 _FIRST_PASSES = 10
 
 
-class Trial:
+class Comparison:
     def __init__(
         self,
         config: pytest.Config,
         launches: tuple[Launch, Launch],
-        seat_of: Callable[[pytest.Item], Seat],
+        assignment_of: Callable[[pytest.Item], Assignment],
         evidence: Mapping[pytest.Item, Evidence],
     ) -> None:
         self._config = config
         self._launches = dict(zip(("base", "head"), launches, strict=True))
-        self._seat_of = seat_of
+        self._assignment_of = assignment_of
         self._evidence = evidence
         self._lease = lease_of(config)
         self._progress = Progress(config)
@@ -49,16 +49,16 @@ class Trial:
     def run(self, limit: float | None) -> None:
         started = time.monotonic()
         for item, evidence in self._evidence.items():
-            evidence.apart = self._seat_of(item).exclusive
+            evidence.apart = self._assignment_of(item).exclusive
         if not self._evidence:  # The base may still have benchmarks, all of them removed.
-            with self._players(("base", "head"), plain_seat(isolate=True)):
+            with self._players(("base", "head"), plain_assignment(isolate=True)):
                 return
         for number in count(1):
             if time.monotonic() >= self._deadline or not (waiting := self._open()):
                 return
             self._hash_seed += 1
             with self._progress.of_pass(number, len(waiting)):
-                for _, group in groupby(waiting, lambda item: self._seat_of(item).world):
+                for _, group in groupby(waiting, lambda item: self._assignment_of(item).worker_kind):
                     items = list(group)
                     self._together([item for item in items if not self._evidence[item].apart])
                     self._apart([item for item in items if self._evidence[item].apart])
@@ -70,12 +70,12 @@ class Trial:
         return [item for item, evidence in self._evidence.items() if evidence.is_open]
 
     @contextmanager
-    def _players(self, names: Sequence[str], seat: Seat) -> Iterator[list[Player]]:
-        players = [Player(name, self._config, self._launches[name], seat, self._hash_seed) for name in names]
+    def _players(self, names: Sequence[str], assignment: Assignment) -> Iterator[list[SideController]]:
+        players = [SideController(name, self._config, self._launches[name], assignment, self._hash_seed) for name in names]
         with ExitStack() as stack:
             for player in players:
                 stack.callback(player.kill)
-            with self._lease.shared(seat.used):
+            with self._lease.shared(assignment.used):
                 self._start(players)
             yield players
             for player in players:
@@ -83,7 +83,7 @@ class Trial:
             for player in players:
                 player.close()
 
-    def _start(self, players: Sequence[Player]) -> None:
+    def _start(self, players: Sequence[SideController]) -> None:
         for player in random.SystemRandom().sample(players, len(players)):
             player.start()
         for player in players:
@@ -100,7 +100,7 @@ class Trial:
     def _together(self, items: Sequence[pytest.Item]) -> None:
         if not items:
             return
-        with self._players(("base", "head"), self._seat_of(items[0])) as (base, head):
+        with self._players(("base", "head"), self._assignment_of(items[0])) as (base, head):
             # New tests go last, so that both processes have the same history when they are compared.
             for item, following in self._in_time(sorted(items, key=lambda item: not base.has(item))):
                 takes = self._play([base, head] if base.has(item) else [head], item, following)
@@ -114,10 +114,10 @@ class Trial:
     def _apart(self, items: Sequence[pytest.Item]) -> None:
         if not items:
             return
-        takes: dict[str, dict[pytest.Item, Take]] = {"base": {}, "head": {}}
+        takes: dict[str, dict[pytest.Item, SideResult]] = {"base": {}, "head": {}}
         players = []
         for name in random.SystemRandom().sample(list(takes), 2):
-            with self._players((name,), self._seat_of(items[0])) as (player,):
+            with self._players((name,), self._assignment_of(items[0])) as (player,):
                 players.append(player)
                 for item, following in zip_longest(items, items[1:]):
                     if name == "head" or player.has(item):
@@ -127,19 +127,19 @@ class Trial:
         for item, take in takes["head"].items():
             self._add(item, takes["base"].get(item), take)
 
-    def _add(self, item: pytest.Item, base: Take | None, head: Take) -> None:
+    def _add(self, item: pytest.Item, base: SideResult | None, head: SideResult) -> None:
         errors = [text for where, text in self.base_errors.items() if item.nodeid.startswith(where)]
         absence = errors[0].strip().splitlines()[-1].removeprefix("E").strip() if errors and not base else None
         cases = max(len(self._evidence), sum(max(1, len(each.entries)) for each in self._evidence.values()))
         self._evidence[item].add(base, head, absence, cases)
         self._progress.compared(self._evidence[item])
 
-    def _play(self, players: Sequence[Player], item: pytest.Item, following: pytest.Item | None) -> list[Take]:
-        seat, evidence = self._seat_of(item), self._evidence[item]
-        with self._lease.shared(seat.used):
+    def _play(self, players: Sequence[SideController], item: pytest.Item, following: pytest.Item | None) -> list[SideResult]:
+        assignment, evidence = self._assignment_of(item), self._evidence[item]
+        with self._lease.shared(assignment.used):
             self._start(players)  # One that crashed in the test before.
             for player in random.SystemRandom().sample(players, len(players)):
-                player.begin(item, following, seat)
+                player.begin(item, following, assignment)
             for player in players:
                 player.arrive()
             offers = [player.offer for player in players]
@@ -148,7 +148,7 @@ class Trial:
             slices: list[dict[str, Slices]] = [{} for _ in players]
             operators: list[dict[str, dict[str, float]]] = [{} for _ in players]
             if keys and (len(players) == 2 or evidence.apart):
-                with suppress(Left), self._lease.alone(seat.timed):
+                with suppress(SideExited), self._lease.alone(assignment.timed):
                     slices = take_slices(players, keys)
                     for key in keys:
                         if evidence.apart or self._is_suspect(key, offers, slices, evidence.threshold):
@@ -156,7 +156,7 @@ class Trial:
                                 found[key] = player.ask("operators", key)
             first = evidence.result is None
             results = [player.finish(sample_the_rest=first and player.name == "head") for player in players]
-        return [Take(*each) for each in zip(results, offers, slices, operators, strict=True)]
+        return [SideResult(*each) for each in zip(results, offers, slices, operators, strict=True)]
 
     @staticmethod
     def _is_suspect(
@@ -169,7 +169,7 @@ class Trial:
         return slower or bool(moved_counts(offers[0][key], offers[1][key], threshold)[0])
 
     @staticmethod
-    def _check_installed(one: Player, other: Player) -> None:
+    def _check_installed(one: SideController, other: SideController) -> None:
         for name, file in one.installed.items() & other.installed.items():
             raise refusal(
                 f"Both sides imported {name} from {file}, not from their own trees. Install the project with "

@@ -11,10 +11,10 @@ from typing import Any
 
 import pytest
 
-from ..workers.assignments import Seat
-from ..workers.group import Crew, Launch, Message
+from ..workers.assignments import Assignment
+from ..workers.group import WorkerGroup, Launch, Message
 from ..workers.leases import lease_of
-from ..workers.reports import Finished, failed, merge
+from ..workers.reports import RemoteResult, failed, merge
 from .imports import twin
 from .trees import Trees, refusal
 
@@ -74,18 +74,18 @@ def _python(given: str | None) -> str:
     return os.path.abspath(found)  # Not its real path, which would leave the environment.
 
 
-class Left(Exception):
+class SideExited(Exception):
     """The side stopped taking part in the test: it failed, crashed or hung."""
 
 
-class Player:
-    def __init__(self, name: str, config: pytest.Config, launch: Launch, seat: Seat, hash_seed: int) -> None:
+class SideController:
+    def __init__(self, name: str, config: pytest.Config, launch: Launch, assignment: Assignment, hash_seed: int) -> None:
         self.name = name
         self._launch = dataclasses.replace(launch, environment={"PYTHONHASHSEED": str(hash_seed), **launch.environment})
-        self._seat = seat
+        self._assignment = assignment
         self._lease = lease_of(config)
         self._timeout: float = launch.options["timeout"]
-        self._crew: Crew | None = None
+        self._workers: WorkerGroup | None = None
         self._ready = False
         self.inventory: dict[str, Any] = {}
         self._tests: set[str] = set()
@@ -93,19 +93,19 @@ class Player:
         self.installed: dict[str, str] = {}
         #: The facts of what the running test is waiting to have timed, by key.
         self.offer: Mapping[str, Any] = {}
-        self.result: Finished | None = None
+        self.result: RemoteResult | None = None
 
     def start(self) -> None:
-        if self._crew is None:
+        if self._workers is None:
             try:
-                self._crew, self._ready = Crew(self._launch, self._seat.world), False
+                self._workers, self._ready = WorkerGroup(self._launch, self._assignment.worker_kind), False
             except (OSError, EOFError, AssertionError) as error:
                 raise refusal(f"{self._launch.python} did not start as a Python ({error!r}).") from None
 
     def await_start(self) -> None:
-        assert self._crew
+        assert self._workers
         if not self._ready:
-            kind, data = self._crew.receive(self._timeout)
+            kind, data = self._workers.receive(self._timeout)
             if kind != "ready":
                 raise refusal(f"The {self.name} side never got to its tests: it {data[0]}")
             self.inventory, self._tests, self._ready = data, set(data["tests"]), True
@@ -114,14 +114,14 @@ class Player:
     def has(self, item: pytest.Item) -> bool:
         return item.nodeid in self._tests
 
-    def begin(self, item: pytest.Item, following: pytest.Item | None, seat: Seat) -> None:
+    def begin(self, item: pytest.Item, following: pytest.Item | None, assignment: Assignment) -> None:
         """Start a test. `arrive` then waits for it to reach its benchmark, or its end."""
-        assert self._crew
-        self._item, self._seat, self.offer, self.result = item, seat, {}, None
+        assert self._workers
+        self._item, self._assignment, self.offer, self.result = item, assignment, {}, None
         if self.has(item):
-            self._crew.resume()
-            self._crew.send("run", item.nodeid, following and following.nodeid)
-            if self._crew.speaks_within(_HEAD_START):
+            self._workers.resume()
+            self._workers.send("run", item.nodeid, following and following.nodeid)
+            if self._workers.speaks_within(_HEAD_START):
                 self._listen()
         else:
             self.result = failed(item, "The gate's process has no test of this id. Ids must not vary between runs.")
@@ -132,31 +132,31 @@ class Player:
 
     def ask(self, *command: object) -> Any:
         """Let this side run, alone, until it has answered."""
-        assert self._crew
-        self._crew.resume()
-        self._crew.send(*command)
+        assert self._workers
+        self._workers.resume()
+        self._workers.send(*command)
         message = self._listen()
         if message.kind != "answer":
-            raise Left
+            raise SideExited
         return message.data
 
-    def finish(self, *, sample_the_rest: bool) -> Finished:
+    def finish(self, *, sample_the_rest: bool) -> RemoteResult:
         while self.result is None:
-            assert self._crew
-            self._crew.resume()
-            self._crew.send("finish", sample_the_rest)
+            assert self._workers
+            self._workers.resume()
+            self._workers.send("finish", sample_the_rest)
             self._listen()
         return self.result
 
     def _listen(self) -> Message:
-        assert self._crew
+        assert self._workers
         with ExitStack() as timed:
-            while (message := self._crew.receive(self._timeout)).kind in ("alone", "shared"):
+            while (message := self._workers.receive(self._timeout)).kind in ("alone", "shared"):
                 timed.close()
                 if message.kind == "alone":
-                    timed.enter_context(self._lease.alone(self._seat.timed))
-                self._crew.send("go")
-        self._crew.pause()
+                    timed.enter_context(self._lease.alone(self._assignment.timed))
+                self._workers.send("go")
+        self._workers.pause()
         if message.kind == "offer":
             self.offer = message.data
         elif message.kind == "done":
@@ -177,15 +177,15 @@ class Player:
             )
 
     def dismiss(self) -> None:
-        if self._crew:
-            self._crew.dismiss()
+        if self._workers:
+            self._workers.dismiss()
 
     def close(self) -> None:
-        if self._crew:
-            self._crew.close()
-        self._crew = None
+        if self._workers:
+            self._workers.close()
+        self._workers = None
 
     def kill(self) -> None:
-        if self._crew:
-            self._crew.kill()
-        self._crew = None
+        if self._workers:
+            self._workers.kill()
+        self._workers = None

@@ -10,16 +10,16 @@ from typing import Any
 
 from .._util.units import format_time
 from ..report import cells
-from ..workers.reports import Finished, headline
+from ..workers.reports import RemoteResult, headline
 from .decision import Replicate, Verdict, decide, difference, moved_counts
 from .pairing import Slices, paired, unpaired
 
 
 @dataclass
-class Take:
+class SideResult:
     """One side's run of one test."""
 
-    result: Finished
+    result: RemoteResult
     offer: Mapping[str, Any] = field(default_factory=dict)
     slices: Mapping[str, Slices] = field(default_factory=dict)
     operators: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
@@ -93,7 +93,7 @@ class Evidence:
         self.threshold = threshold
         self.entries: dict[str, Entry] = {}
         #: The head's run that is reported: its first, or a later one that failed.
-        self.result: Finished | None = None
+        self.result: RemoteResult | None = None
         #: The sides cannot be alive together, so whole processes alternate.
         self.apart = False
 
@@ -107,7 +107,7 @@ class Evidence:
     def wants(self, key: str) -> bool:
         return key not in self.entries or not self.entries[key].settled
 
-    def add(self, base: Take | None, head: Take, absence: str | None, cases: int) -> None:
+    def add(self, base: SideResult | None, head: SideResult, absence: str | None, cases: int) -> None:
         """Take in one pair's runs. With no `base`, `absence` is what went wrong there, or `None` if it is new."""
         if self.result is None or head.result.failure:
             self.result = head.result
@@ -121,7 +121,7 @@ class Evidence:
                 self._weigh(self.entry(key), key, base, head, cases)
 
     @staticmethod
-    def _unfit(key: str, base: Take | None, head: Take, absence: str | None) -> tuple[str, str] | None:
+    def _unfit(key: str, base: SideResult | None, head: SideResult, absence: str | None) -> tuple[str, str] | None:
         if head.result.failure:
             return "incomparable", f"the test fails: {headline(head.result.failure)}"
         if key not in head.offer:
@@ -138,7 +138,7 @@ class Evidence:
             return "incomparable", "a side left the benchmark before it was timed"
         return None
 
-    def _weigh(self, entry: Entry, key: str, base: Take, head: Take, cases: int) -> None:
+    def _weigh(self, entry: Entry, key: str, base: SideResult, head: SideResult, cases: int) -> None:
         entry.replicates.append((unpaired if self.apart else paired)(base.slices[key], head.slices[key]))
         entry.base_times.append(median(each for group in base.slices[key] for each in group))
         already_worse = bool(entry.worse)

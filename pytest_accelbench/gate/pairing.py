@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from statistics import median
 
-from .controller import Player
+from .controller import SideController
 from .decision import Replicate
 
 _SLICE = 2e-3
@@ -20,7 +20,7 @@ _ORDER = random.Random()  # Not the global generator, which other plugins seed.
 Slices = list[list[float]]
 
 
-def take_slices(players: Sequence[Player], keys: Sequence[str]) -> list[dict[str, Slices]]:
+def take_slices(players: Sequence[SideController], keys: Sequence[str]) -> list[dict[str, Slices]]:
     """Return each player's slices, by key. The players take turns, in an order drawn anew for each slice."""
     sizes = {}
     for key in keys:
@@ -28,7 +28,7 @@ def take_slices(players: Sequence[Player], keys: Sequence[str]) -> list[dict[str
         # Both sides make the same calls, so that the clock's own cost cancels out.
         calls = min(calls for calls, _ in calibrations)
         sizes[key] = calls, max(1, round(_SLICE / (calls * max(each for _, each in calibrations))))
-    taken: dict[Player, dict[str, Slices]] = {player: {key: [] for key in keys} for player in players}
+    taken: dict[SideController, dict[str, Slices]] = {player: {key: [] for key in keys} for player in players}
     first_core = _ORDER.randrange(2**16)
     for allocation in _rounds(*_ALLOCATIONS, scale=len(keys)):
         core = first_core + allocation
@@ -42,7 +42,7 @@ def take_slices(players: Sequence[Player], keys: Sequence[str]) -> list[dict[str
     return [taken[player] for player in players]
 
 
-def _shuffled(players: Sequence[Player]) -> list[Player]:
+def _shuffled(players: Sequence[SideController]) -> list[SideController]:
     return _ORDER.sample(players, len(players))
 
 

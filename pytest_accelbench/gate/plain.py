@@ -15,7 +15,7 @@ from .._util.containers import signature
 __tracebackhide__ = True
 
 
-class PlainSubject:
+class PlainCall:
     key = ""
 
     def __init__(

@@ -11,16 +11,16 @@ from typing import Any
 
 import pytest
 
-from .._compat import pytest_benchmark as bridge
+from .._compat import pytest_benchmark
 from .._compat.pytest import tear_down_fixtures
-from ..report.collector import collect_results, parcel_of
+from ..report.collector import collect_results, payload_of
 from ..results import SCHEMA
-from ..workers.assignments import Seat
+from ..workers.assignments import Assignment
 from ..workers.group import Launch
-from ..workers.reports import Finished, replay
+from ..workers.reports import RemoteResult, replay
 from ..workers.terminal import say
 from . import trees as tree
-from .comparison import Trial
+from .comparison import Comparison
 from .controller import launches
 from .decision import Verdict
 from .evidence import Entry, Evidence, change
@@ -38,17 +38,17 @@ class Gate:
         self,
         config: pytest.Config,
         launch: Launch,
-        seat_of: Callable[[pytest.Item], Seat],
+        assignment_of: Callable[[pytest.Item], Assignment],
         thresholds: Mapping[str, float],
     ) -> None:
-        if not bridge.enabled(config) or (
+        if not pytest_benchmark.enabled(config) or (
             config.getoption("benchmark_skip") and not config.getoption("benchmark_only")
         ):
             raise tree.refusal("Benchmarks are off. Pass --benchmark-enable or --benchmark-only.")
         self._config = config
         self._launch = launch
         self._options = launch.options
-        self._seat_of = seat_of
+        self._assignment_of = assignment_of
         self._thresholds = thresholds
         self._evidence: dict[pytest.Item, Evidence] = {}
         self._verdicts: dict[str, dict[str, Any]] = {}
@@ -79,7 +79,7 @@ class Gate:
         with tree.trees(options["gate"], config.rootpath, self._launch.cwd) as trees:
             self._base = trees.label + (f", in {options['gate_python']}" if options["gate_python"] else "")
             say(config, f"accel-gate: comparing the working tree with {self._base}")
-            trial = Trial(config, launches(config, self._launch, trees), self._seat_of, evidence)
+            trial = Comparison(config, launches(config, self._launch, trees), self._assignment_of, evidence)
             if command := options["gate_setup"]:
                 say(config, f"accel-gate: building the base: {command}")
                 tree.set_up(command, Path(twin(str(config.rootpath), trees.head, trees.base)), partial(say, config))
@@ -119,8 +119,8 @@ class Gate:
         if nextitem in self._evidence:  # It has run elsewhere, and will not tear down what is set up here.
             tear_down_fixtures(item.session)
 
-    def _pass_judgement(self, evidence: Evidence, result: Finished) -> None:
-        for row in (row for report in result.reports for row in parcel_of(report).get("rows", ())):
+    def _pass_judgement(self, evidence: Evidence, result: RemoteResult) -> None:
+        for row in (row for report in result.reports for row in payload_of(report).get("rows", ())):
             if verdict := self._verdicts.get(row["fullname"]):
                 row["extra_info"].setdefault("accelbench", {"schema": SCHEMA})["gate"] = verdict
         lines = []

@@ -11,13 +11,13 @@ from typing import Any
 
 import pytest
 
-from .._compat import pytest_benchmark as bridge
+from .._compat import pytest_benchmark
 from .._compat.pytest import uses_our
-from ..measure.sampling import Plan, Subject, Timing, Turns, calibrate, sample, timing, undisturbed
+from ..measure.sampling import SamplingConfig, Timeable, Timing, Coordination, calibrate, sample, timing, undisturbed
 from ..results import Row
-from ..workers.remote import Child
+from ..workers.remote import Remote
 from . import imports
-from .plain import PlainSubject
+from .plain import PlainCall
 
 __tracebackhide__ = True
 
@@ -26,7 +26,7 @@ def is_benchmark(item: pytest.Item) -> bool:
     return "benchmark" in getattr(item, "fixturenames", ()) and item.get_closest_marker("skip") is None
 
 
-class Side(Child):
+class Side(Remote):
     def __init__(self, channel: Any, job: dict[str, Any]) -> None:
         super().__init__(channel, job)
         self._own, self._other = Path(job["own"]), Path(job["other"])
@@ -82,7 +82,7 @@ class Side(Child):
         return value
 
     def _divert(self, benchmark: Any) -> None:
-        plan = bridge.plan_of(benchmark)
+        sampling = pytest_benchmark.sampling_config(benchmark)
 
         def pedantic(
             target: Callable[..., Any],
@@ -92,43 +92,43 @@ class Side(Child):
             teardown: Any = None,
             **_: Any,
         ) -> Any:
-            subject = PlainSubject(plan.clock, target, args, kwargs or {}, setup, teardown)
-            with subject.stack:
-                result = subject.call()
-                (taken,) = self.directed([subject], plan, Turns(self.alone))
-            self._rows.append(lambda: bridge.row(benchmark, "", taken.samples, taken.calls))
+            call = PlainCall(sampling.clock, target, args, kwargs or {}, setup, teardown)
+            with call.stack:
+                result = call.call()
+                (taken,) = self.directed([call], sampling, Coordination(self.alone))
+            self._rows.append(lambda: pytest_benchmark.row(benchmark, "", taken.samples, taken.calls))
             return result
 
-        bridge.divert(benchmark, lambda target, /, *args, **kwargs: pedantic(target, args, kwargs), pedantic)
+        pytest_benchmark.divert(benchmark, lambda target, /, *args, **kwargs: pedantic(target, args, kwargs), pedantic)
 
-    def directed(self, subjects: Sequence[Subject], plan: Plan, turns: Turns) -> list[Timing]:
-        by_key = {subject.key: subject for subject in subjects}
+    def directed(self, targets: Sequence[Timeable], sampling: SamplingConfig, coordination: Coordination) -> list[Timing]:
+        by_key = {call.key: call for call in targets}
         taken: dict[str, Timing] = {}
-        self.channel.send(("offer", {key: subject.facts() for key, subject in by_key.items()}))
-        with undisturbed(plan):
+        self.channel.send(("offer", {key: call.facts() for key, call in by_key.items()}))
+        with undisturbed(sampling):
             while (message := self.channel.receive())[0] != "finish":
                 command, key, *details = message
-                subject = by_key[key]
+                call = by_key[key]
                 answer: object = None
                 if command == "calibrate":
-                    answer = calibrate(subject, plan, turns)
+                    answer = calibrate(call, sampling, coordination)
                 elif command == "reallocate":
-                    subject.reallocate()
-                    turns.time(subject, 1)  # It touches the new pages.
+                    call.reallocate()
+                    coordination.time(call, 1)  # It touches the new pages.
                 elif command == "operators":
-                    answer = subject.operators()
+                    answer = call.operators()
                 else:
                     calls, count, core = details
                     _move_to(core)
-                    samples = timing([turns.time(subject, calls) for _ in range(count)], calls, plan).samples
+                    samples = timing([coordination.time(call, calls) for _ in range(count)], calls, sampling).samples
                     taken.setdefault(key, Timing([], calls)).samples.extend(samples)
                     answer = median(samples)
                 self.channel.send(("answer", answer))
         # What was not compared still gets a row, and its test a measurement.
-        rest = [subject for key, subject in by_key.items() if key not in taken]
-        brief = plan if message[1] else Plan(max_time=0.0, min_rounds=1, clock=plan.clock)
-        taken |= {each.key: got for each, got in zip(rest, sample(rest, brief, turns) if rest else (), strict=True)}
-        return [timing(taken[key].samples, taken[key].calls, plan) for key in by_key]
+        rest = [call for key, call in by_key.items() if key not in taken]
+        brief = sampling if message[1] else SamplingConfig(max_time=0.0, min_rounds=1, clock=sampling.clock)
+        taken |= {each.key: got for each, got in zip(rest, sample(rest, brief, coordination) if rest else (), strict=True)}
+        return [timing(taken[key].samples, taken[key].calls, sampling) for key in by_key]
 
 
 def _move_to(core: int) -> None:

@@ -15,7 +15,7 @@ from ..errors import AccelError
 from .inputs import Arguments, Inputs
 from .placing import Placer
 from .precision import Precision
-from .step import Mode, Outcome, Step
+from .step import Mode, FirstCall, Step
 from .tolerance import Tolerance
 from .weights import counterparts
 
@@ -45,7 +45,7 @@ class Expectation:
         self._backend = mode.backend
         precision = mode.precision
 
-        def run(backend: Backend, name: str) -> Outcome:
+        def run(backend: Backend, name: str) -> FirstCall:
             there = dataclasses.replace(mode, backend=backend, precision=Precision(name, backend), optimizer=None)
             placer = Placer(backend.device, there.precision.cast_dtype, always_copy=True)
             with self._backend.meter.unseen(), force_eager():
@@ -57,7 +57,7 @@ class Expectation:
         coarse = torch.finfo(precision.dtype).eps if precision.autocasts else 2**-10 * (precision.name == "tf32")
         self._tolerance = Tolerance(coarse, rtol, atol)
         self._reference = run(on, precision.name)
-        self._judge: Outcome | None = None
+        self._judge: FirstCall | None = None
         if problem := next(self._problems(run(on, precision.name), self._reference.parameters), None):
             raise AccelError(
                 f"{label} disagrees with itself, so it cannot judge anything: on a second run, {problem}. "
@@ -68,16 +68,16 @@ class Expectation:
                 self._judge = run(backend, "fp64")
                 break
 
-    def check(self, outcome: Outcome, placed: Callable[[torch.Tensor], torch.Tensor]) -> None:
+    def check(self, first_call: FirstCall, placed: Callable[[torch.Tensor], torch.Tensor]) -> None:
         """Fail unless `outcome` agrees. `placed` maps a tensor of the user's to the one that the call used."""
         theirs = {name: placed(tensor) for name, tensor in self._reference.parameters.items()}
         with self._backend.meter.unseen():
-            problems = list(self._problems(self._fetched(outcome), theirs))
+            problems = list(self._problems(self._fetched(first_call), theirs))
         if problems:
             more = [f"and {len(problems) - 4} more"] if len(problems) > 4 else []
             raise AccelError("\n  ".join([f"The result disagrees with {self.label}:", *problems[:4], *more]))
 
-    def _fetched(self, outcome: Outcome) -> Outcome:
+    def _fetched(self, first_call: FirstCall) -> FirstCall:
         def fetch(leaf: Any) -> torch.Tensor:
             if not isinstance(leaf, torch.Tensor):  # A Python float was most likely a float32 scalar.
                 return torch.tensor(leaf, device="cpu")
@@ -85,11 +85,11 @@ class Expectation:
             return whole if whole.layout == torch.strided else whole.to_dense()
 
         numeric = torch.Tensor | int | float | complex
-        output = {path: fetch(leaf) for path, leaf in leaves(outcome.output, "output") if isinstance(leaf, numeric)}
-        grads = {name: fetch(grad) for name, grad in outcome.grads.items()}
-        return dataclasses.replace(outcome, output=output, grads=grads)
+        output = {path: fetch(leaf) for path, leaf in leaves(first_call.output, "output") if isinstance(leaf, numeric)}
+        grads = {name: fetch(grad) for name, grad in first_call.grads.items()}
+        return dataclasses.replace(first_call, output=output, grads=grads)
 
-    def _problems(self, actual: Outcome, their_parameters: dict[str, torch.Tensor]) -> Iterator[str]:
+    def _problems(self, actual: FirstCall, their_parameters: dict[str, torch.Tensor]) -> Iterator[str]:
         reference, judge = self._reference, self._judge
         if not any(tensor.numel() for tensor in reference.output.values()):
             raise AccelError(f"There is nothing to compare: {self.label} returns no tensor or number.")
@@ -114,7 +114,7 @@ class Expectation:
             if breach := self._tolerance.breach(got, wanted, judge.grads.get(theirs) if judge else None):
                 yield f"the gradient of {ours} {breach}"
 
-    def _parameter_pairs(self, actual: Outcome, theirs: dict[str, torch.Tensor]) -> dict[str, str]:
+    def _parameter_pairs(self, actual: FirstCall, theirs: dict[str, torch.Tensor]) -> dict[str, str]:
         by_identity = {id(tensor): name for name, tensor in theirs.items()}
         pairs = {name: by_identity[id(each)] for name, each in actual.parameters.items() if id(each) in by_identity}
         ours = {name: each for name, each in actual.parameters.items() if name not in pairs}

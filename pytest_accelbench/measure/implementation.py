@@ -19,77 +19,77 @@ from ..errors import AccelError
 from ..metrics.recorder import Recorder, listing
 from ..results import Measurement
 from .inputs import Arguments, Inputs
-from .operators import Census
+from .operators import OperatorCounter
 from .placing import tensors_in
 from .profiles import operator_times, write_profile
 from .reallocation import held_by, reallocator
-from .sampling import Plan, Timing, Turns
-from .step import Mode, Outcome, Step
+from .sampling import SamplingConfig, Timing, Coordination
+from .step import Mode, FirstCall, Step
 from .warmup import WarmUp
 
 __tracebackhide__ = True
 
 
 @dataclass(frozen=True)
-class Method:
+class MeasureConfig:
     """How a case is measured."""
 
     mode: Mode
     compiler: str
     timer: str
-    plan: Plan
-    turns: Turns
+    sampling: SamplingConfig
+    coordination: Coordination
     deterministic: bool = False
     flops: int | None = None
     bytes: int | None = None
 
 
-class Subject:
+class Implementation:
     def __init__(
         self,
         key: str,
         fn: Callable[..., Any],
         placed: Arguments,
         fresh: Callable[[], Arguments] | None,
-        method: Method,
+        config: MeasureConfig,
     ) -> None:
         self.key = key
         self.error: BaseException | None = None
         self._fn = fn
-        self._method = method
-        self._backend = backend = method.mode.backend
+        self._config = config
+        self._backend = backend = config.mode.backend
         self._signature = signature(placed)
         self._recorder = Recorder(backend)
         self._stack = ExitStack()
         self._figures = Measurement()
         compiled = fn
-        if method.compiler != "eager":
-            compiled = torch.compile(_apart(fn, key) if key else fn, backend=method.compiler)
-        inputs = Inputs(placed, fresh, backend, differentiate=method.mode.backward or method.mode.grad)
-        self._step = Step(fn, compiled, inputs, method.mode)
+        if config.compiler != "eager":
+            compiled = torch.compile(_apart(fn, key) if key else fn, backend=config.compiler)
+        inputs = Inputs(placed, fresh, backend, differentiate=config.mode.backward or config.mode.grad)
+        self._step = Step(fn, compiled, inputs, config.mode)
         self._stack.enter_context(self._step.gradients_restored())
 
     def close(self) -> None:
         self._stack.close()
 
-    def first(self) -> Outcome:
+    def first(self) -> FirstCall:
         self._backend.wait((self._step.inputs.leaves, self._step.parameters))  # Placing is not part of the call.
-        self._warm_up = WarmUp(self._recorder, self._method.compiler, self._method.turns)
-        outcomes: list[Outcome] = []
-        self._warm_up.call(lambda: outcomes.append(self._step.first()))
+        self._warm_up = WarmUp(self._recorder, self._config.compiler, self._config.coordination)
+        first_calls: list[FirstCall] = []
+        self._warm_up.call(lambda: first_calls.append(self._step.first()))
         self._warm_up.check_compiled()
-        self._figures = Measurement(output=outcomes[0].output, grads=outcomes[0].grads)
-        return outcomes[0]
+        self._figures = Measurement(output=first_calls[0].output, grads=first_calls[0].grads)
+        return first_calls[0]
 
     def warm(self) -> None:
         """Get ready to be timed, and take every figure but the time."""
         backend, work = self._backend, self._work()
         warm = self._warm_up.finish(work)
         with backend.meter.unseen():
-            census = Census(self._work(eager=True), backend)
+            operators = OperatorCounter(self._work(eager=True), backend)
             self._step.forget()
             backend.wait()
-        census.check_device(self._figures.output)
+        operators.check_device(self._figures.output)
         if backend.lazy and warm.counts.graphs == 0:
             raise AccelError(
                 f"The call executed nothing on {backend.id}, so its time would be that of tracing. "
@@ -98,15 +98,15 @@ class Subject:
         self._figures = dataclasses.replace(
             self._figures,
             compile_time=warm.compile_time,
-            counts=dataclasses.replace(warm.counts, ops=census.ops),
+            counts=dataclasses.replace(warm.counts, ops=operators.ops),
             peak_memory=backend.peak_memory(work),
-            flops=census.flops if self._method.flops is None else self._method.flops,
-            bytes=self._method.bytes,
+            flops=operators.flops if self._config.flops is None else self._config.flops,
+            bytes=self._config.bytes,
         )
         self._before_timing = self._recorder.read()
 
     def _work(self, *, eager: bool = False) -> Work:
-        work, slowest = self._step.work(eager=eager), self._method.turns.slowest
+        work, slowest = self._step.work(eager=eager), self._config.coordination.slowest
         if slowest is None:
             return work
         backend, prepare = self._backend, work.prepare
@@ -125,7 +125,7 @@ class Subject:
 
     @cached_property
     def _timer(self) -> Timer:
-        return self._backend.timer(self._method.timer, self._work(), self._method.plan.clock)
+        return self._backend.timer(self._config.timer, self._work(), self._config.sampling.clock)
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
@@ -161,15 +161,15 @@ class Subject:
         return operator_times(self._work(), self._backend)
 
     def facts(self) -> dict[str, Any]:
-        method, mode = self._method, self._method.mode
+        config, mode = self._config, self._config.mode
         settings = {
             "device": self._backend.id,
             "mode": mode.name,
             "precision": mode.precision.name,
-            "compile": method.compiler,
-            "timer": method.timer,
+            "compile": config.compiler,
+            "timer": config.timer,
             "grad": mode.grad,
-            "deterministic": method.deterministic,
+            "deterministic": config.deterministic,
             "loss": mode.backward and mode.loss is not None,
             "optimizer": mode.name == "fwd_bwd" and mode.optimizer is not None,
         }
@@ -185,7 +185,7 @@ class Subject:
         return dataclasses.replace(
             self._figures,
             median=median(timing.samples),
-            interval=median_interval(timing.samples, self._method.plan.confidence),
+            interval=median_interval(timing.samples, self._config.sampling.confidence),
             samples=tuple(timing.samples),
             flags=timing.flags,
         )

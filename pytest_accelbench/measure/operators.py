@@ -20,7 +20,7 @@ _NO_ARITHMETIC = {"profiler", "prim", "prims", "c10d", "_c10d_functional", "_dte
 _HEAVY = re.compile(r"m[mv]_?$|dot$|conv(?!ert)|attention|transformer|rnn|lstm|gru|linalg_(?!vector)|fft|linear$|cdist")
 
 
-class Census:
+class OperatorCounter:
     def __init__(self, work: Work, backend: Backend) -> None:
         self._backend = backend
         self._ops = self._flops = 0

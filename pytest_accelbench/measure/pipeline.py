@@ -16,7 +16,7 @@ from .._util.stats import median_interval
 from ..errors import AccelError
 from ..results import Measurement
 from .accuracy import Expectation, host
-from .implementation import Method, Subject
+from .implementation import MeasureConfig, Implementation
 from .inputs import Arguments, Snapshot, made_by
 from .placing import Placer, modules_in, state_of
 from .sampling import Timing, sample
@@ -28,7 +28,7 @@ Function = Callable[..., Any]
 
 
 @dataclass(frozen=True)
-class Result:
+class Measured:
     measurement: Measurement
     calls: int
     facts: dict[str, Any]
@@ -37,8 +37,8 @@ class Result:
 
 
 @dataclass
-class Experiment:
-    method: Method
+class Pipeline:
+    config: MeasureConfig
     setup: Callable[[], Any] | None = None
     reference: Function | None = None
     rtol: float | None = None
@@ -54,36 +54,36 @@ class Experiment:
     #: What went wrong, by key. The other keys are still measured.
     errors: dict[str, BaseException] = field(default_factory=dict)
 
-    def run(self, functions: Mapping[str, Function], given: Arguments) -> dict[str, Result]:
-        mode = self.method.mode
-        if self.method.compiler != "eager":
+    def run(self, functions: Mapping[str, Function], given: Arguments) -> dict[str, Measured]:
+        mode = self.config.mode
+        if self.config.compiler != "eager":
             reset_dynamo()  # The test may have compiled the same function to get an expected value.
         with ExitStack() as self._stack, mode.precision.matmul_flags():
             self._given = given
             self._checked: dict[str, list[str]] = {}
-            subjects = self._ready(functions)
-            timings = self._sample(subjects) if self.timed else {}
+            implementations = self._ready(functions)
+            timings = self._sample(implementations) if self.timed else {}
             results = {}
-            for subject in subjects:
-                if subject.key not in self.errors:
-                    with self._charged_to(subject.key):
-                        results[subject.key] = self._result(subject, timings.get(subject.key))
+            for implementation in implementations:
+                if implementation.key not in self.errors:
+                    with self._charged_to(implementation.key):
+                        results[implementation.key] = self._result(implementation, timings.get(implementation.key))
         return self._with_speedups(results, next(iter(functions)))
 
     def _placer(self) -> Placer:
-        mode = self.method.mode
+        mode = self.config.mode
         return Placer(mode.backend.device, mode.precision.cast_dtype)
 
     def _arguments(self) -> Arguments:
         return made_by(self.setup, self._given) if self.setup else self._given
 
-    def _ready(self, functions: Mapping[str, Function]) -> list[Subject]:
-        mode, comparing = self.method.mode, "" not in functions
+    def _ready(self, functions: Mapping[str, Function]) -> list[Implementation]:
+        mode, comparing = self.config.mode, "" not in functions
         arguments = self._arguments()
         shared = self._placer()(arguments) if comparing else arguments
         donor = self.reference if comparing and any(modules_in(self.reference)) else None
         expectation: Expectation | None = None
-        subjects: list[Subject] = []
+        implementations: list[Implementation] = []
         for key, function in functions.items():
             with self._charged_to(key):
                 weighted = function if donor is None else with_weights_of(donor, function)
@@ -94,7 +94,7 @@ class Experiment:
                     reference = self.reference if donor is not None else with_weights_of(weighted, self.reference)
                     expectation = self._expect("the reference", self._placer()(reference), placed)
                 checks = [expectation] if expectation else []
-                if self.verify and (self.method.compiler != "eager" or mode.backend.device_type != "cpu"):
+                if self.verify and (self.config.compiler != "eager" or mode.backend.device_type != "cpu"):
                     checks.append(self._own_eager_run(fn, placed))
                 baseline = expectation
                 if not expectation and key != list(functions)[-1]:
@@ -104,29 +104,29 @@ class Experiment:
                     weights = Placer(None, None, always_copy=True)(function)  # As they are before any step.
 
                 fresh = self.setup and (lambda: self._placer()(self._arguments()))
-                subject = Subject(key, fn, placed, fresh, self.method)
-                self._stack.callback(subject.close)
-                outcome = subject.first()
+                implementation = Implementation(key, fn, placed, fresh, self.config)
+                self._stack.callback(implementation.close)
+                first_call = implementation.first()
                 for check in checks:
-                    check.check(outcome, placer.placed)
+                    check.check(first_call, placer.placed)
                 self._checked[key] = [check.label for check in checks]
                 if self.timed:
-                    subject.warm()
-                subjects.append(subject)
+                    implementation.warm()
+                implementations.append(implementation)
                 expectation, donor = baseline, weights
-        return subjects
+        return implementations
 
     def _expect(self, label: str, reference: Function, placed: Arguments) -> Expectation:
-        mode = self.method.mode
+        mode = self.config.mode
         return Expectation(label, reference, placed, mode, mode.backend, self.rtol, self.atol)
 
     def _own_eager_run(self, fn: Function, placed: Arguments) -> Expectation:
-        mode = self.method.mode
+        mode = self.config.mode
         if mode.backend.device_type != "cpu":
             try:  # On the host, a fault of the device cannot be on both sides.
                 return Expectation("its eager run on cpu", fn, placed, mode, host(), self.rtol, self.atol)
             except (RuntimeError, TypeError, ValueError) as error:
-                if self.method.compiler == "eager":
+                if self.config.compiler == "eager":
                     raise AccelError(
                         f"--accel-verify cannot run this call on cpu ({error}). Give it using(reference=...)."
                     ) from error
@@ -134,7 +134,7 @@ class Experiment:
 
     def _protect(self, fn: Function, placed: Arguments, originals: object) -> None:
         """Arrange to undo what the calls do to a module of the user's that was used as it is."""
-        mode = self.method.mode
+        mode = self.config.mode
         theirs = {id(module) for _, module in modules_in(originals)}
         owned = {id(tensor) for module in self.owned for tensor in state_of(module)}
         for _, module in modules_in((fn, placed)):
@@ -144,27 +144,27 @@ class Experiment:
                     if id(tensor) not in owned:
                         self._stack.callback(Snapshot(tensor, mode.backend).restore)
 
-    def _sample(self, subjects: list[Subject]) -> dict[str, Timing]:
-        plan, turns = self.method.plan, self.method.turns
-        while remaining := [subject for subject in subjects if subject.key not in self.errors]:
+    def _sample(self, implementations: list[Implementation]) -> dict[str, Timing]:
+        sampling, coordination = self.config.sampling, self.config.coordination
+        while remaining := [implementation for implementation in implementations if implementation.key not in self.errors]:
             try:
-                with self.method.mode.backend.meter.paused():
-                    timings = (turns.directed or sample)(remaining, plan, turns)
+                with self.config.mode.backend.meter.paused():
+                    timings = (coordination.directed or sample)(remaining, sampling, coordination)
             except BaseException as error:
-                culprit = next((subject for subject in remaining if subject.error is error), None)
+                culprit = next((implementation for implementation in remaining if implementation.error is error), None)
                 if culprit is None:
                     raise
                 with self._charged_to(culprit.key):
                     raise
             else:
-                return {subject.key: timing for subject, timing in zip(remaining, timings, strict=True)}
+                return {implementation.key: timing for implementation, timing in zip(remaining, timings, strict=True)}
         return {}
 
-    def _result(self, subject: Subject, timing: Timing | None) -> Result:
+    def _result(self, implementation: Implementation, timing: Timing | None) -> Measured:
         if self.profile and timing:
-            subject.profile(self.profile(subject.key))
+            implementation.profile(self.profile(implementation.key))
         calls = timing.calls if timing else 1
-        return Result(subject.measurement(timing), calls, subject.facts(), self._checked[subject.key])
+        return Measured(implementation.measurement(timing), calls, implementation.facts(), self._checked[implementation.key])
 
     @contextmanager
     def _charged_to(self, key: str) -> Iterator[None]:
@@ -175,17 +175,17 @@ class Experiment:
         except BaseException as error:  # pytest's skip is not an Exception.
             if not key:
                 raise
-            if self.method.mode.backend.is_out_of_memory(error):
+            if self.config.mode.backend.is_out_of_memory(error):
                 traceback.clear_frames(error.__traceback__)
             self.errors[key] = error
 
-    def _with_speedups(self, results: dict[str, Result], first: str) -> dict[str, Result]:
+    def _with_speedups(self, results: dict[str, Measured], first: str) -> dict[str, Measured]:
         if not (first and first in results and self.timed):
             return results
         baseline = results[first].measurement.samples
         for key, result in results.items():
             ratios = [theirs / ours for theirs, ours in zip(baseline, result.measurement.samples, strict=False)]
-            interval = median_interval(ratios, self.method.plan.confidence)
+            interval = median_interval(ratios, self.config.sampling.confidence)
             measurement = dataclasses.replace(result.measurement, speedup=median(ratios), speedup_interval=interval)
             results[key] = dataclasses.replace(result, measurement=measurement)
         return results

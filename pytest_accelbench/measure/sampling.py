@@ -24,7 +24,7 @@ _LEAST_SAMPLES = 10
 
 
 @dataclass(frozen=True)
-class Plan:
+class SamplingConfig:
     """pytest-benchmark's settings, as they apply to our sampler."""
 
     max_time: float = 1.0
@@ -38,7 +38,7 @@ class Plan:
     clock: Callable[[], float] = time.perf_counter
 
 
-class Subject(Protocol):
+class Timeable(Protocol):
     """Something that is warm and ready to be timed."""
 
     #: Its name within a comparison, or "" if it is alone.
@@ -65,7 +65,7 @@ class Timing:
 
 
 @dataclass(frozen=True)
-class Turns:
+class Coordination:
     """How a measurement gets along with other processes. The defaults suit one that is alone."""
 
     #: Held around a timed span, so that nothing else computes on the device.
@@ -73,26 +73,26 @@ class Turns:
     #: Waits for every rank and returns the largest of their values. `None` outside a group of ranks.
     slowest: Callable[[float], float] | None = None
     #: Takes the samples in place of `sample`, as the gate does.
-    directed: Callable[[Sequence[Subject], Plan, "Turns"], list[Timing]] | None = None
+    directed: Callable[[Sequence[Timeable], SamplingConfig, "Turns"], list[Timing]] | None = None
 
     def agree(self, value: float) -> float:
         return self.slowest(value) if self.slowest else value
 
-    def time(self, subject: Subject, calls: int) -> float:
+    def time(self, target: Timeable, calls: int) -> float:
         """Take one sample. Ranks start it together, and the slowest rank is the sample."""
         self.agree(0.0)
-        seconds = subject.time(calls)
+        seconds = target.time(calls)
         if not 0 <= seconds < math.inf:
             raise AccelError(f"The timer read {seconds}, which is not a time. Check the benchmark's timer=.")
         return self.agree(seconds)
 
 
 @contextmanager
-def undisturbed(plan: Plan) -> Iterator[None]:
+def undisturbed(sampling: SamplingConfig) -> Iterator[None]:
     """Keep coverage's tracer, and the garbage collector if the plan says so, out of timed work."""
     tracer, collecting = sys.gettrace(), gc.isenabled()
     sys.settrace(None)
-    if plan.disable_gc:
+    if sampling.disable_gc:
         gc.disable()
     try:
         yield
@@ -103,61 +103,61 @@ def undisturbed(plan: Plan) -> Iterator[None]:
 
 
 def calibrate(
-    subject: Subject, plan: Plan, turns: Turns, now: Callable[[], float] = time.perf_counter
+    target: Timeable, sampling: SamplingConfig, coordination: Coordination, now: Callable[[], float] = time.perf_counter
 ) -> tuple[int, float]:
     """Return how many calls make a sample, and about how long one call takes."""
-    target = max(plan.min_time, _SAMPLE_TIME)
+    wanted = max(sampling.min_time, _SAMPLE_TIME)
     calls = 1
     while True:
         started = now()
-        each = turns.time(subject, calls)
-        if each * calls < 100 * target:  # One hiccup must not leave a short call unbatched.
-            each = min(each, turns.time(subject, calls))
-        spent = turns.agree(now() - started)
-        if each * calls >= target or (each and spent > 100 * target and calls > 1):
+        each = coordination.time(target, calls)
+        if each * calls < 100 * wanted:  # One hiccup must not leave a short call unbatched.
+            each = min(each, coordination.time(target, calls))
+        spent = coordination.agree(now() - started)
+        if each * calls >= wanted or (each and spent > 100 * wanted and calls > 1):
             return calls, each
-        if not each and spent > 400 * target:
+        if not each and spent > 400 * wanted:
             raise AccelError(f"The timer read zero for {calls} calls. Check the benchmark's timer=.")
-        calls = min(10 * calls, math.ceil(1.2 * target / each)) if each else 10 * calls
+        calls = min(10 * calls, math.ceil(1.2 * wanted / each)) if each else 10 * calls
 
 
 def sample(
-    subjects: Sequence[Subject], plan: Plan, turns: Turns, now: Callable[[], float] = time.perf_counter
+    targets: Sequence[Timeable], sampling: SamplingConfig, coordination: Coordination, now: Callable[[], float] = time.perf_counter
 ) -> list[Timing]:
     """Sample the subjects in turn until each median is known well enough, or the time is spent."""
     order = random.Random(0)  # The same on every rank.
-    with turns.alone(), undisturbed(plan):
-        sized = [calibrate(subject, plan, turns, now) for subject in subjects]
-        for subject, (_, each) in zip(subjects, sized, strict=True):
-            if warmup := min(plan.warmup_calls, int(plan.max_time / each)):
-                turns.time(subject, warmup)
-        series: list[list[float]] = [[] for _ in subjects]
-        indices = list(range(len(subjects)))
-        budget, started, next_look = plan.max_time * len(subjects), now(), _LEAST_SAMPLES
+    with coordination.alone(), undisturbed(sampling):
+        sized = [calibrate(target, sampling, coordination, now) for target in targets]
+        for target, (_, each) in zip(targets, sized, strict=True):
+            if warmup := min(sampling.warmup_calls, int(sampling.max_time / each)):
+                coordination.time(target, warmup)
+        series: list[list[float]] = [[] for _ in targets]
+        indices = list(range(len(targets)))
+        budget, started, next_look = sampling.max_time * len(targets), now(), _LEAST_SAMPLES
         while True:
             order.shuffle(indices)
             for index in indices:
-                series[index].append(turns.time(subjects[index], sized[index][0]))
-            rounds, spent = len(series[0]), turns.agree(now() - started)
-            if rounds < plan.min_rounds:
+                series[index].append(coordination.time(targets[index], sized[index][0]))
+            rounds, spent = len(series[0]), coordination.agree(now() - started)
+            if rounds < sampling.min_rounds:
                 continue
             if spent >= budget:
                 break
             if spent >= budget * _LEAST_SHARE and rounds >= next_look:
-                if not any(_flags(samples, plan) for samples in series):
+                if not any(_flags(samples, sampling) for samples in series):
                     break
                 next_look = rounds + max(1, rounds // 4)
-    return [timing(samples, calls, plan) for samples, (calls, _) in zip(series, sized, strict=True)]
+    return [timing(samples, calls, sampling) for samples, (calls, _) in zip(series, sized, strict=True)]
 
 
-def timing(samples: list[float], calls: int, plan: Plan) -> Timing:
+def timing(samples: list[float], calls: int, sampling: SamplingConfig) -> Timing:
     if not min(samples) > 0:
         raise AccelError("The timer read zero during a sample. Check the benchmark's timer=, or raise min_time.")
-    return Timing(samples, calls, _flags(samples, plan))
+    return Timing(samples, calls, _flags(samples, sampling))
 
 
-def _flags(samples: list[float], plan: Plan) -> tuple[str, ...]:
-    low, high = median_interval(samples, plan.confidence)
+def _flags(samples: list[float], sampling: SamplingConfig) -> tuple[str, ...]:
+    low, high = median_interval(samples, sampling.confidence)
     centre = median(samples)
-    unsettled = len(samples) < 3 or max(centre - low, high - centre) > plan.precision * centre
+    unsettled = len(samples) < 3 or max(centre - low, high - centre) > sampling.precision * centre
     return ("drifting",) * drifts(samples) + ("unsettled",) * unsettled

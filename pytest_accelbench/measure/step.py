@@ -35,7 +35,7 @@ class Mode:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class FirstCall:
     """What the first call gave, in memory that later calls do not touch."""
 
     output: Any
@@ -63,7 +63,7 @@ class Step:
         self._written: list[torch.Tensor] = []
         self._optimizer: Any = None
 
-    def first(self) -> Outcome:
+    def first(self) -> FirstCall:
         """Make the first call, and learn from it what the later ones need."""
         backend = self._mode.backend
         with self._context(), self.inputs.watched():
@@ -75,7 +75,7 @@ class Step:
             backend.wait((output, grads))
             if backend.lazy:
                 kept, grads = map_leaves(_copied, (kept, grads))
-            return Outcome(kept, grads, list(inputs), self.parameters)
+            return FirstCall(kept, grads, list(inputs), self.parameters)
 
     def _protected(self, leaf: Any) -> Any:
         # Backward or the optimizer may overwrite it. On a lazy device, a copy now would change the graph.

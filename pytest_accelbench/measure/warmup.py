@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..backends.counters import Tally, of_kind
+from ..backends.counters import Counters, of_kind
 from ..backends.work import Work
 from ..errors import AccelError
 from ..metrics.recorder import Recorder, listing
 from ..results import Counts
-from .sampling import Turns
+from .sampling import Coordination
 
 __tracebackhide__ = True
 
@@ -23,11 +23,11 @@ class Warm:
 
 
 class WarmUp:
-    def __init__(self, recorder: Recorder, compiler: str, turns: Turns) -> None:
+    def __init__(self, recorder: Recorder, compiler: str, coordination: Coordination) -> None:
         self._recorder = recorder
         self._backend = recorder.backend
         self._compiler = compiler
-        self._turns = turns
+        self._coordination = coordination
         self._start = recorder.read()
         self._compiling: list[float] = []
 
@@ -36,7 +36,7 @@ class WarmUp:
         mark, started = self._recorder.compile_mark(), time.perf_counter()
         function()
         seconds = time.perf_counter() - started
-        if self._turns.agree(float(self._recorder.compile_mark() != mark)):
+        if self._coordination.agree(float(self._recorder.compile_mark() != mark)):
             self._compiling.append(seconds)
             return None
         return seconds
@@ -55,7 +55,7 @@ class WarmUp:
             )
 
     def finish(self, work: Work) -> Warm:
-        step = Tally()
+        step = Counters()
 
         def counted() -> None:
             nonlocal step
@@ -76,14 +76,14 @@ class WarmUp:
         seen = self._recorder.read() - self._start
         return Warm(self._compile_time(seen, step, steady), self._counts(seen, step))
 
-    def _compile_time(self, seen: Tally, step: Tally, steady: float) -> float | None:
+    def _compile_time(self, seen: Counters, step: Counters, steady: float) -> float | None:
         if self._backend.lazy:
             cached = set(of_kind(step, "program")) - set(of_kind(seen, "compiled"))
             if cached or not seen["compile", "xla"]:
                 return None  # An earlier test compiled it, or the device does not say.
         return max(0.0, sum(self._compiling) - steady * len(self._compiling))
 
-    def _counts(self, seen: Tally, step: Tally) -> Counts:
+    def _counts(self, seen: Counters, step: Counters) -> Counts:
         total = self._recorder.total
         # Dynamo's graphs and breaks show as it compiles. A lazy device's show on every call.
         return Counts(

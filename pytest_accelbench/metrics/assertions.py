@@ -7,7 +7,7 @@ from typing import Literal
 
 from .._util.units import format_bytes, parse_bytes
 from ..backends.base import Backend
-from ..backends.counters import COLLECTIVES, Kind, Tally, of_kind
+from ..backends.counters import COLLECTIVES, Kind, Counters, of_kind
 from ..errors import AccelError
 from .recorder import Recorder, compiles, listing
 
@@ -22,13 +22,13 @@ class Span:
         self._backend = recorder.backend
         self._custom_names = custom_names
         self._start = self._now()
-        self._end: Tally | None = None
+        self._end: Counters | None = None
 
-    def _now(self) -> Tally:
+    def _now(self) -> Counters:
         self._backend.flush()
         return self._recorder.read()
 
-    def _moved(self) -> Tally:
+    def _moved(self) -> Counters:
         return (self._now() if self._end is None else self._end) - self._start
 
     def __getitem__(self, name: str) -> int:
@@ -87,7 +87,7 @@ class Span:
         """Fail if an operator ran on the host. `allow` takes `aten::nonzero`, `mylib::op` or `nonzero`."""
         self._require("fallback", "host fallbacks")
         allowed = {name if "::" in name else f"aten::{name}" for name in ([allow] if isinstance(allow, str) else allow)}
-        unwanted = Tally({key: n for key, n in self._moved().items() if key[1] not in allowed})
+        unwanted = Counters({key: n for key, n in self._moved().items() if key[1] not in allowed})
         if count := of_kind(unwanted, "fallback").total():
             raise AccelError(f"host fallbacks: expected none, got {count}{listing(unwanted, 'fallback')}")
 
@@ -145,7 +145,7 @@ class Span:
                 "Restrict the test with @pytest.mark.accel(device=...)."
             )
 
-    def _named(self, name: str) -> Tally:
+    def _named(self, name: str) -> Counters:
         self._require("counter", f"XLA counters such as {name}")
         moved = self._moved()
         meter = self._backend.meter
@@ -193,6 +193,6 @@ def _check(
         raise AccelError(f"{what}: expected {given}, got {actual}{context()}")
 
 
-def _movers(moved: Tally, kind: Kind) -> str:
+def _movers(moved: Counters, kind: Kind) -> str:
     names = sorted(of_kind(moved, kind).items(), key=lambda entry: ("::" in entry[0], entry[0]))
     return "\n  what moved: " + (", ".join(f"{name} +{value}" for name, value in names[:24]) or "nothing")

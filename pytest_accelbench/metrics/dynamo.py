@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._compat.torch import dynamo_compilations, dynamo_counters
-from ..backends.counters import Meter, Tally
+from ..backends.counters import Meter, Counters
 
 _LIMIT = re.compile(r"(recompile|cache_size)[ _]limit")
 
@@ -16,12 +16,12 @@ class DynamoMeter(Meter):
         # Clearing Dynamo's counters replaces its groups, so the earlier ones are kept and added in.
         self._groups: dict[int, tuple[str, Counter[str]]] = {}
         self._records = {id(record): record for record in dynamo_compilations()}
-        self._events = Tally()
+        self._events = Counters()
 
     def compiles(self) -> int:
         return dynamo_counters().get("frames", Counter())["total"]
 
-    def read(self) -> Tally:
+    def read(self) -> Counters:
         for name in ("stats", "graph_break", "unimplemented"):
             if (group := dynamo_counters().get(name)) is not None:
                 self._groups[id(group)] = name, group
@@ -29,17 +29,17 @@ class DynamoMeter(Meter):
             if id(record) not in self._records:
                 self._records[id(record)] = record
                 self._note(record)
-        tally = self._events.copy()
+        counters = self._events.copy()
         for name, group in self._groups.values():
             if name == "stats":
-                tally["compile", "dynamo"] += group["unique_graphs"]
+                counters["compile", "dynamo"] += group["unique_graphs"]
                 continue
             for reason, count in group.items():
                 if _LIMIT.search(reason):
-                    tally["gave_up", "it reached its recompile limit"] += count
+                    counters["gave_up", "it reached its recompile limit"] += count
                 else:
-                    tally["graph_break", _headline(reason)] += count
-        return tally
+                    counters["graph_break", _headline(reason)] += count
+        return counters
 
     def _note(self, record: Any) -> None:
         if record.fail_type and "BackendCompilerFailed" in record.fail_type:

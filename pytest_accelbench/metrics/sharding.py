@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..backends.base import Backend
-from ..backends.sharding import Layout, Sharding, Spec
+from ..backends.sharding import Layout, Sharding, PartitionSpec
 from ..errors import AccelError
 
 __tracebackhide__ = True
@@ -91,7 +91,7 @@ def _slices(ranges: tuple[tuple[int, int], ...] | None) -> str:
     return "nothing" if ranges is None else f"[{', '.join(f'{start}:{stop}' for start, stop in ranges)}]"
 
 
-def _read(spec: UserSpec, tensor: torch.Tensor, mesh: Any) -> Spec:
+def _read(spec: UserSpec, tensor: torch.Tensor, mesh: Any) -> PartitionSpec:
     names, _ = _stack().describe(mesh)
     if not isinstance(spec, tuple | list) or len(spec) != tensor.ndim:
         raise AccelError(

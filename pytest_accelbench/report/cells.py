@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from .._util.units import format_bytes, format_time
-from .runs import Case, Interval, Judgement, Run
+from .runs import CaseResult, Interval, Judgement, Run
 
 NO_VERDICT = "Changes between saved runs include the machine's drift. Only the gate gives a verdict."
 
@@ -37,7 +37,7 @@ def _margin(centre: float | None, interval: Interval | None) -> str:
     return f" ±{margin:.1%}" if margin < 0.0995 else f" ±{margin:.0%}"
 
 
-def _speedup(case: Case) -> str:
+def _speedup(case: CaseResult) -> str:
     interval = None if case.speedup_interval == (1, 1) else case.speedup_interval  # The first, against itself.
     return f"{case.speedup:.2f}x{_margin(case.speedup, interval)}" if case.speedup else ""
 
@@ -50,7 +50,7 @@ class Figure(NamedTuple):
     title: str
     #: The attribute of a case that it shows.
     name: str
-    text: Callable[[Case], str]
+    text: Callable[[CaseResult], str]
 
 
 FIGURES = (
@@ -65,21 +65,21 @@ FIGURES = (
 _VERDICT = Figure("verdict", "gate", lambda it: f"{it.gate.label} {change(it.gate.change, None)}" if it.gate else "")
 
 
-def figures_in(cases: Sequence[Case]) -> list[Figure]:
+def figures_in(cases: Sequence[CaseResult]) -> list[Figure]:
     """Return the figures that are not empty throughout."""
     return [figure for figure in FIGURES if any(map(figure.text, cases))]
 
 
-def short_names(cases: Sequence[Case]) -> dict[str, str]:
+def short_names(cases: Sequence[CaseResult]) -> dict[str, str]:
     """Name each id without its file, where that is still unique."""
     names = {case.id: case.id.partition("::")[2] or case.id for case in cases}
     taken = Counter(names.values())
     return {whole: name if taken[name] == 1 else whole for whole, name in names.items()}
 
 
-def matched(runs: Sequence[Run]) -> list[list[Case | None]]:
+def matched(runs: Sequence[Run]) -> list[list[CaseResult | None]]:
     """Return, for each id, its case in each run."""
-    rows: dict[tuple[str, int], list[Case | None]] = {}
+    rows: dict[tuple[str, int], list[CaseResult | None]] = {}
     for column, run in enumerate(runs):
         seen: Counter[str] = Counter()  # A test that was run twice has two rows.
         for case in run.cases:
@@ -88,7 +88,7 @@ def matched(runs: Sequence[Run]) -> list[list[Case | None]]:
     return list(rows.values())
 
 
-def against(first: Case | None, case: Case | None) -> str:
+def against(first: CaseResult | None, case: CaseResult | None) -> str:
     """Say how a time compares with the first run's."""
     if not (first and case and first.median and case.median) or first is case:
         return ""
@@ -97,7 +97,7 @@ def against(first: Case | None, case: Case | None) -> str:
     return f"{case.median / first.median - 1:+.1%}"
 
 
-def side_by_side(runs: Sequence[Run]) -> Iterator[tuple[str, list[tuple[Case, list[str]]]]]:
+def side_by_side(runs: Sequence[Run]) -> Iterator[tuple[str, list[tuple[CaseResult, list[str]]]]]:
     """Yield a table for each figure: its title, and for each case a cell from each run."""
     rows = matched(runs)
     for figure in (_VERDICT, *FIGURES):

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 import pytest
 
-from .._compat import pytest_benchmark as bridge
+from .._compat import pytest_benchmark
 from ..errors import BadValue
 from ..results import SCHEMA, Row
 from . import files, records, summary
@@ -18,15 +18,15 @@ from .runs import Run, read_case, read_run
 _FAILURES_NAMED = 10
 
 
-class Parcel(TypedDict, total=False):
+class Payload(TypedDict, total=False):
     rows: list[Row]
     #: Sentences for the summary, such as the device and versions. Each is shown once.
     notes: list[str]
 
 
-def parcel_of(report: pytest.TestReport) -> Parcel:
-    parcel: Parcel = vars(report).setdefault("accelbench", {})
-    return parcel
+def payload_of(report: pytest.TestReport) -> Payload:
+    payload: Payload = vars(report).setdefault("accelbench", {})
+    return payload
 
 
 class Collector:
@@ -71,12 +71,12 @@ class Collector:
 
     @pytest.hookimpl(tryfirst=True)  # Before JUnit, which reads the properties of the teardown report.
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        parcel: Parcel = vars(report).pop("accelbench", {})
-        self._notes |= dict.fromkeys(parcel.get("notes", ()))
+        payload: Payload = vars(report).pop("accelbench", {})
+        self._notes |= dict.fromkeys(payload.get("notes", ()))
         if report.failed:
             self._failed[report.nodeid] = None
         test = report.nodeid, getattr(report, "worker_id", None)
-        if rows := parcel.get("rows"):
+        if rows := payload.get("rows"):
             self._pending[test] = rows
         if report.when == "teardown":
             rows = self._pending.pop(test, [])
@@ -85,7 +85,7 @@ class Collector:
                 report.user_properties += _properties(row)
 
     def _store(self, row: Row) -> None:
-        bridge.store(self._config, row)
+        pytest_benchmark.store(self._config, row)
         self._has_figures |= "accelbench" in row["extra_info"]
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
@@ -108,7 +108,7 @@ class Collector:
         problems = [*self._gate_problems, *(f"failed: {test}" for test in failed[:_FAILURES_NAMED])]
         if failed[_FAILURES_NAMED:]:
             problems.append(f"failed: {len(failed) - _FAILURES_NAMED} more")
-        if bridge.fails_comparison(self._config):
+        if pytest_benchmark.fails_comparison(self._config):
             problems.append("failed: --benchmark-compare-fail")
         if self._status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED):
             problems.append("The run was cut short, so these results are incomplete.")
@@ -123,7 +123,7 @@ class Collector:
 
     @cached_property
     def _run(self) -> Run:
-        entries, now = bridge.entries(self._config), datetime.now(UTC).isoformat()
+        entries, now = pytest_benchmark.entries(self._config), datetime.now(UTC).isoformat()
         return read_run({"benchmarks": entries, "datetime": now, "accelbench": self._about_the_run(entries)})
 
     @pytest.hookimpl(trylast=True)  # After the results and JUnit are safely saved.
@@ -149,7 +149,7 @@ class Collector:
             lines += summary.wrap(run.tally) if run.judged else ()
             lines += [line for problem in self._gate_problems for line in summary.wrap(problem, red=True)]
             if not self._keeps_their_table:
-                bridge.hide_table_unless_asked_for(config)
+                pytest_benchmark.hide_table_unless_asked_for(config)
         if lines or self._written:
             terminalreporter.section("accel-gate" if gated else "accelbench")
         for line in (*lines, *self._written):

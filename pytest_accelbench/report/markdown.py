@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from . import cells
-from .runs import Case, Judgement, Run
+from .runs import CaseResult, Judgement, Run
 
 # Words and figures that no renderer takes for markup, a link, a mention or an emoji.
 _PLAIN = re.compile(r"(?!.*www\.)(?:[a-z0-9 ,.;%±+()/'-]|: |-> |(?<=[a-z0-9])_(?=[a-z0-9]))*", re.IGNORECASE)
@@ -31,7 +31,7 @@ def _folded(title: str, content: str) -> str:
     return f"<details><summary>{title}</summary>\n\n{content}\n\n</details>"
 
 
-def _verdicts(judged: Sequence[tuple[Case, Judgement]], names: dict[str, str]) -> str:
+def _verdicts(judged: Sequence[tuple[CaseResult, Judgement]], names: dict[str, str]) -> str:
     rows = [
         [
             f"**{gate.label}**" if gate.fails else gate.label,

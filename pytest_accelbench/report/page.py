@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jinja2
 
 from . import cells, sweeps
-from .runs import Case, Interval, Run
+from .runs import CaseResult, Interval, Run
 
 _BINS = 40
 
@@ -50,7 +50,7 @@ class Distribution(NamedTuple):
     caption: str
 
 
-def _span(case: Case) -> Interval | None:
+def _span(case: CaseResult) -> Interval | None:
     """Return the range of the samples, short of the far outliers."""
     if len(case.samples) < 2:
         return case.quartiles
@@ -59,7 +59,7 @@ def _span(case: Case) -> Interval | None:
     return max(min(case.samples), first - fence), min(max(case.samples), third + fence)
 
 
-def _distribution(case: Case, beside: Sequence[Case]) -> Distribution | None:
+def _distribution(case: CaseResult, beside: Sequence[CaseResult]) -> Distribution | None:
     """Draw a histogram, or the quartiles of a run saved without samples, on one axis with the cases beside it."""
     if case.median is None or not (own := _span(case)):
         return None

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..results import SCHEMA, Counts
 from .cells import printable
-from .runs import Case, Run
+from .runs import CaseResult, Run
 
 _GATE = (
     *("verdict", "change", "interval", "threshold", "fails", "accepted", "reason", "pairs"),
@@ -17,7 +17,7 @@ _GATE = (
 _FIGURES = ("speedup", "speedup_interval", "tflops", "gbps", "peak_memory", "compile_time")
 
 
-def record(case: Case) -> dict[str, Any]:
+def record(case: CaseResult) -> dict[str, Any]:
     return {
         **{name: getattr(case.gate, name, None) for name in _GATE},
         "median": case.median,
@@ -29,7 +29,7 @@ def record(case: Case) -> dict[str, Any]:
     }
 
 
-def flat(case: Case) -> dict[str, Any]:
+def flat(case: CaseResult) -> dict[str, Any]:
     """Return the record with each interval as two values."""
     values = {}
     for name, value in record(case).items():
@@ -41,7 +41,7 @@ def flat(case: Case) -> dict[str, Any]:
     return values
 
 
-def _worst_first(run: Run) -> list[Case]:
+def _worst_first(run: Run) -> list[CaseResult]:
     return [*(case for case, _ in run.judged), *(case for case in run.cases if not case.gate)]
 
 
@@ -68,7 +68,7 @@ def _cell(value: object) -> object:
 def as_csv(runs: Sequence[Run]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)  # Quotes keep an id whole where ";" is the separator.
-    writer.writerow(["id", "run", *flat(Case(""))])
+    writer.writerow(["id", "run", *flat(CaseResult(""))])
     for run in runs:
         writer.writerows(map(_cell, [case.id, run.source, *flat(case).values()]) for case in _worst_first(run))
     return text.getvalue()

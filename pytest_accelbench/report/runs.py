@@ -42,7 +42,7 @@ class Judgement:
 
 
 @dataclass(frozen=True)
-class Case:
+class CaseResult:
     id: str
     gate: Judgement | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -82,7 +82,7 @@ class Case:
 
 @dataclass(frozen=True)
 class Run:
-    cases: tuple[Case, ...]
+    cases: tuple[CaseResult, ...]
     #: Its file, if it was saved.
     source: str = ""
     #: What tells it from the runs beside it.
@@ -95,11 +95,11 @@ class Run:
     passed: bool | None = None
 
     @property
-    def measured(self) -> list[Case]:
+    def measured(self) -> list[CaseResult]:
         return [case for case in self.cases if case.median is not None]
 
     @property
-    def judged(self) -> list[tuple[Case, Judgement]]:
+    def judged(self) -> list[tuple[CaseResult, Judgement]]:
         """The gate's verdicts, worst first."""
         found = [(case, case.gate) for case in self.cases if case.gate]
         return sorted(found, key=lambda it: (not it[1].fails, VERDICTS.index(it[1].verdict), -(it[1].change or 0)))
@@ -195,7 +195,7 @@ def _device(ours: _Fields) -> str:
     return f"{name}: {ours.get('device_name', str) or 'unknown'}; {versions}"
 
 
-def read_case(entry: object, where: str = "an entry") -> Case:
+def read_case(entry: object, where: str = "an entry") -> CaseResult:
     name = _Fields(entry, where).get("fullname", str, required=True)
     row = _Fields(entry, name)
     ours, stats = row.inner("extra_info").ours(), row.inner("stats")
@@ -206,7 +206,7 @@ def read_case(entry: object, where: str = "an entry") -> Case:
         "over budget": ours.get("budget", str) == "exceeded",
         "compile cached": is_ours and compile_time is None,
     }
-    return Case(
+    return CaseResult(
         id=name,
         gate=_judgement(gate) if gate.values else None,
         params=row.inner("params").values,
@@ -242,7 +242,7 @@ def read_run(document: Mapping[str, Any], source: str = "") -> Run:
     ours = top.ours()
     cases = [read_case(entry, f"entry {n}") for n, entry in enumerate(top.get("benchmarks", list, required=True), 1)]
     verdicts = ours.inner("verdicts").values
-    cases += [Case(name, _judgement(_Fields(gate, name))) for name, gate in verdicts.items()]
+    cases += [CaseResult(name, _judgement(_Fields(gate, name))) for name, gate in verdicts.items()]
     processor = top.inner("machine_info").inner("cpu").values.get("brand_raw")
     devices = dict.fromkeys(case.device for case in cases if case.device) or [str(processor or "")]
     bases = dict.fromkeys(f"base: {case.gate.base}" for case in cases if case.gate)

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from . import cells
-from .runs import Case, Run
+from .runs import CaseResult, Run
 
 WIDTH = 100
 _GAP = "  "
@@ -46,7 +46,7 @@ class _Table:
 class _ByTest:
     """A table of cases, under their tests."""
 
-    def __init__(self, header: Sequence[str], rows: Sequence[tuple[Case, Sequence[str]]]) -> None:
+    def __init__(self, header: Sequence[str], rows: Sequence[tuple[CaseResult, Sequence[str]]]) -> None:
         self._header = header
         self._tests: dict[str, list[list[str]]] = {}
         for case, row in rows:
@@ -76,7 +76,7 @@ def figures(run: Run) -> Iterator[Line]:
     yield from wrap(", ".join(sorted({f"{warning[:1]}: {warning}" for case in cases for warning in case.warnings})))
 
 
-def _initials(case: Case) -> str:
+def _initials(case: CaseResult) -> str:
     return "".join(warning[:1] for warning in case.warnings)
 
 

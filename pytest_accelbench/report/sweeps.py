@@ -14,7 +14,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator
 
 from .._util.units import format_time
 from .cells import printable
-from .runs import Case, Run
+from .runs import CaseResult, Run
 
 #: A chart has one line of each at most. The page writes the legend, so that a long label can wrap.
 COLOURS = list(TABLEAU_COLORS.values())
@@ -25,7 +25,7 @@ class Sweep(NamedTuple):
     test: str
     axis: str
     #: Each line's label, and its cases by size.
-    lines: list[tuple[str, dict[float, Case]]]
+    lines: list[tuple[str, dict[float, CaseResult]]]
 
 
 def _size(value: Any) -> float | None:
@@ -36,9 +36,9 @@ def _size(value: Any) -> float | None:
     return None
 
 
-def _lines(cases: Sequence[tuple[str, Case]], axes: Sequence[str]) -> list[tuple[str, dict[float, Case]]]:
+def _lines(cases: Sequence[tuple[str, CaseResult]], axes: Sequence[str]) -> list[tuple[str, dict[float, CaseResult]]]:
     """Group the cases that differ in `axes` alone, and label each group by what sets it apart."""
-    groups: dict[tuple[str, ...], dict[float, Case]] = defaultdict(dict)
+    groups: dict[tuple[str, ...], dict[float, CaseResult]] = defaultdict(dict)
     others = [name for name in cases[0][1].params if name not in axes]
     for run, case in cases:
         key = (run, *(_label(name, case.params) for name in others), case.implementation)
@@ -59,7 +59,7 @@ def _label(name: str, params: Mapping[str, Any]) -> str:
 
 
 def find(runs: Sequence[Run]) -> Iterator[Sweep]:
-    tests: dict[str, list[tuple[str, Case]]] = defaultdict(list)
+    tests: dict[str, list[tuple[str, CaseResult]]] = defaultdict(list)
     for run in runs:
         for case in run.cases:
             if case.median and case.params:

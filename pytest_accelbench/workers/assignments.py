@@ -8,7 +8,7 @@ HOST = "cpu"  # As the backends name it. They need torch, and this does not.
 
 
 @dataclass(frozen=True)
-class World:
+class WorkerKind:
     """A kind of child process. Tests of one world share one."""
 
     name: str
@@ -18,9 +18,9 @@ class World:
 
 
 @dataclass(frozen=True)
-class Seat:
+class Assignment:
     #: The child that the test needs whenever it does not run here.
-    world: World
+    worker_kind: WorkerKind
     here: bool
     #: The hardware that its timed spans must have to themselves.
     timed: tuple[str, ...] = (HOST,)
@@ -30,8 +30,8 @@ class Seat:
     exclusive: bool = False
 
 
-def plain_seat(*, isolate: bool) -> Seat:
-    return Seat(World("tests"), here=not isolate)
+def plain_assignment(*, isolate: bool) -> Assignment:
+    return Assignment(WorkerKind("tests"), here=not isolate)
 
 
 def under_torchrun() -> bool:

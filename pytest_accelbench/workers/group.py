@@ -20,7 +20,7 @@ import pytest
 from .._util import patching
 from .._util.units import format_time
 from . import bootstrap
-from .assignments import World
+from .assignments import WorkerKind
 from .leases import INHERITED
 
 _POLL = 0.2
@@ -63,7 +63,7 @@ class Message(NamedTuple):
     data: Any = None
 
 
-class _Child:
+class _Process:
     def __init__(self, group: Any, python: str, environment: Mapping[str, str], job: dict[str, Any]) -> None:
         spec = execnet.XSpec("popen")
         spec.python = shlex.quote(python)
@@ -108,26 +108,26 @@ def _signal_name(number: int) -> str:
     return next((each.name for each in signal.Signals if each == number), f"signal {number}")
 
 
-class Crew:
-    def __init__(self, launch: Launch, world: World) -> None:
-        self.world = world
+class WorkerGroup:
+    def __init__(self, launch: Launch, worker_kind: WorkerKind) -> None:
+        self.worker_kind = worker_kind
         self._timeout: float = launch.options["timeout"]
         self._scratch = Path(tempfile.mkdtemp(prefix="accelbench-crew-"))
         self._group = execnet.Group(execmodel="main_thread_only")
         self._inbox: queue.SimpleQueue[tuple[int, Any]] = queue.SimpleQueue()
-        self._children: list[_Child] = []
+        self._children: list[_Process] = []
         self._log_marks: dict[int, int] = {}
         try:
-            for rank in range(world.ranks or 1):
+            for rank in range(worker_kind.ranks or 1):
                 self._start(launch, rank)
         except BaseException:
             self.kill()
             raise
 
     def _start(self, launch: Launch, rank: int) -> None:
-        environment = {**launch.environment, **self.world.environment}
+        environment = {**launch.environment, **self.worker_kind.environment}
         environment |= {INHERITED: "1", "ACCELBENCH_SCRATCH": str(self._scratch)}
-        if ranks := self.world.ranks:
+        if ranks := self.worker_kind.ranks:
             environment |= {"RANK": str(rank), "LOCAL_RANK": str(rank)}
             environment |= {"WORLD_SIZE": str(ranks), "LOCAL_WORLD_SIZE": str(ranks)}
             environment.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // ranks)))
@@ -145,12 +145,12 @@ class Crew:
             "cwd_on_path": launch.cwd_on_path,
             "options": options,
             "indices": dict(launch.indices),
-            "world": self.world.name,
+            "world": self.worker_kind.name,
             "log": str(self._scratch / f"log-{rank}"),
             "basetemp": str(self._scratch / f"tmp-{rank}"),
             "store": str(self._scratch / "store"),
         }
-        child = _Child(self._group, launch.python, environment, job)
+        child = _Process(self._group, launch.python, environment, job)
         self._children.append(child)
         child.channel.setcallback(lambda message: self._inbox.put((rank, message)), endmarker=None)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import pytest
 
-from .._compat import pytest_benchmark as bridge
+from .._compat import pytest_benchmark
 from .._compat.pytest import stop_writing_files
-from .reports import Witness
+from .reports import ReportRecorder
 
 # What the parent alone does, and what makes no sense without a terminal.
 _OVERRIDES: dict[str, object] = {
@@ -24,7 +24,7 @@ _OVERRIDES: dict[str, object] = {
 _NEVER = (2**30, 10, 10)
 
 
-class Child:
+class Remote:
     #: Set by a subclass that lets the parent direct the sampling.
     directed: Any = None
 
@@ -52,7 +52,7 @@ class Child:
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
         stop_writing_files(session.config)
-        bridge.write_nothing(session.config)
+        pytest_benchmark.write_nothing(session.config)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.failed:
@@ -64,8 +64,8 @@ class Child:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         config, items = session.config, {item.nodeid: item for item in session.items}
-        witness = Witness(config)
-        config.pluginmanager.register(witness)
+        recorder = ReportRecorder(config)
+        config.pluginmanager.register(recorder)
         gc.freeze()  # With the next line, this makes what was imported old, as collecting would have.
         gc.unfreeze()
         if gc.get_threshold() == _NEVER:
@@ -74,7 +74,7 @@ class Child:
         while (message := self.channel.receive())[0] == "run":
             config.hook.pytest_runtest_protocol(item=items[message[1]], nextitem=items.get(message[2]))
             reports, self._reports = self._reports, []
-            self.channel.send(("done", {**witness.pack(reports), **self.aftermath(config)}))
+            self.channel.send(("done", {**recorder.pack(reports), **self.aftermath(config)}))
         gc.freeze()  # pytest collects garbage five times on its way out, and nobody would see what that finds.
         return True
 
@@ -87,7 +87,7 @@ class Child:
             from ..backends import registry
 
             poisoned = registry.poisoned()
-        return {"rows": bridge.take_own_rows(config), "poisoned": poisoned}
+        return {"rows": pytest_benchmark.take_own_rows(config), "poisoned": poisoned}
 
     @contextmanager
     def alone(self) -> Iterator[None]:
@@ -102,4 +102,4 @@ class Child:
 
 
 def main(channel: Any, job: dict[str, Any]) -> None:
-    Child(channel, job).run()
+    Remote(channel, job).run()

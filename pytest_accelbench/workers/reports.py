@@ -11,10 +11,10 @@ from typing import Any, Literal
 import pytest
 
 from ..errors import OutOfMemory
-from ..report.collector import parcel_of
+from ..report.collector import payload_of
 
 
-class Witness:
+class ReportRecorder:
     """A plugin that packs up what happens to one test."""
 
     def __init__(self, config: pytest.Config) -> None:
@@ -49,7 +49,7 @@ class Witness:
 
 
 @dataclass
-class Finished:
+class RemoteResult:
     reports: list[pytest.TestReport]
     warnings: list[tuple[str, str, str, int]] = field(default_factory=list)
     #: The processes are fit to run another test.
@@ -66,29 +66,29 @@ class Finished:
         return next((report for report in reversed(self.reports) if report.when == "call"), None)
 
 
-def failed(item: pytest.Item, why: str) -> Finished:
+def failed(item: pytest.Item, why: str) -> RemoteResult:
     def report(when: Literal["setup", "call", "teardown"], text: str | None) -> pytest.TestReport:
         keywords: dict[str, Literal[1]] = dict.fromkeys(item.keywords, 1)
         return pytest.TestReport(item.nodeid, item.location, keywords, "failed" if text else "passed", text, when)
 
-    return Finished([report("setup", None), report("call", why), report("teardown", None)])
+    return RemoteResult([report("setup", None), report("call", why), report("teardown", None)])
 
 
-def merge(item: pytest.Item, outcomes: Sequence[dict[str, Any] | str], label: str) -> Finished:
+def merge(item: pytest.Item, outcomes: Sequence[dict[str, Any] | str], label: str) -> RemoteResult:
     """Return one result from each rank's outcome, or from the sentence that says why it has none."""
     ranks = [each if isinstance(each, str) else _unpack(item.config, each) for each in outcomes]
     states = [_state(each) for each in ranks]
     first = ranks[0]
-    if isinstance(first, Finished) and len(set(states)) == 1:
+    if isinstance(first, RemoteResult) and len(set(states)) == 1:
         orderly = len(ranks) == 1 or all(each["orderly"] for each in outcomes if isinstance(each, dict))
-        first.reusable = orderly and all(each.reusable for each in ranks if isinstance(each, Finished))
+        first.reusable = orderly and all(each.reusable for each in ranks if isinstance(each, RemoteResult))
         return first
     if isinstance(first, str) and len(ranks) == 1:
         result = failed(item, f"{label} {first}")
     else:
         lines = sorted(enumerate(states), key=lambda entry: _blame(ranks[entry[0]]))
         text = "\n".join(f"rank {rank} {state}" for rank, state in lines)
-        done = {rank: each for rank, each in enumerate(ranks) if isinstance(each, Finished)}
+        done = {rank: each for rank, each in enumerate(ranks) if isinstance(each, RemoteResult)}
         details = [f"On rank {rank}:\n{each.failure.longreprtext}" for rank, each in done.items() if each.failure]
         result = failed(item, "\n\n".join([text, *details]))
         result.reports[1].sections = [
@@ -107,7 +107,7 @@ def headline(report: pytest.TestReport) -> str:
     return str(crash.message if crash else report.longreprtext).strip().partition("\n")[0]
 
 
-def _state(rank: Finished | str) -> str:
+def _state(rank: RemoteResult | str) -> str:
     if isinstance(rank, str):
         return rank
     if rank.failure:
@@ -115,7 +115,7 @@ def _state(rank: Finished | str) -> str:
     return "skipped the test" if any(report.skipped for report in rank.reports) else "reached the end of the test"
 
 
-def _blame(rank: Finished | str) -> int:
+def _blame(rank: RemoteResult | str) -> int:
     """Order ranks so that the likely cause comes first, and those that only waited for it last."""
     state = _state(rank)
     if state.startswith(("died", "exited", "stopped")):
@@ -125,7 +125,7 @@ def _blame(rank: Finished | str) -> int:
     return 2
 
 
-def _unpack(config: pytest.Config, outcome: dict[str, Any]) -> Finished:
+def _unpack(config: pytest.Config, outcome: dict[str, Any]) -> RemoteResult:
     reports = []
     for data in json.loads(outcome["reports"]):
         # JSON has no tuples, and pytest tells a skip's reason by its being one.
@@ -133,11 +133,11 @@ def _unpack(config: pytest.Config, outcome: dict[str, Any]) -> Finished:
         data |= {name: [tuple(each) for each in data[name]] for name in ("sections", "user_properties")}
         reports.append(config.hook.pytest_report_from_serializable(config=config, data=data))
     if outcome.get("rows") and not outcome["failed"]:
-        parcel_of(reports[-1])["rows"] = outcome["rows"]
-    return Finished(reports, outcome["warnings"], not outcome.get("poisoned"), outcome["out_of_memory"])
+        payload_of(reports[-1])["rows"] = outcome["rows"]
+    return RemoteResult(reports, outcome["warnings"], not outcome.get("poisoned"), outcome["out_of_memory"])
 
 
-def replay(item: pytest.Item, result: Finished) -> None:
+def replay(item: pytest.Item, result: RemoteResult) -> None:
     """Report a test that ran elsewhere as if it had run here. `logstart` is the caller's."""
     for message, name, filename, line in result.warnings:
         category = getattr(builtins, name, None) or getattr(pytest, name, None) or type(name, (Warning,), {})

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import pytest
 
-from .._compat import pytest_benchmark as bridge
+from .._compat import pytest_benchmark
 from .._compat.pytest import redirect, run_without_logging, stop_writing_files, tear_down_fixtures, uses_our
 from .._util.units import format_time
 from ..report.collector import collect_results
 from .leases import lease_of
-from .reports import Witness, failed, merge, replay
+from .reports import ReportRecorder, failed, merge, replay
 
 if TYPE_CHECKING:
     from .ranks import Ranks
@@ -41,7 +41,7 @@ def release_output(config: pytest.Config) -> None:
 def join(config: pytest.Config, ranks: "Ranks", on_ranks: Callable[[pytest.Item], bool], timeout: float) -> None:
     if ranks.rank:
         stop_writing_files(config)
-        bridge.write_nothing(config)
+        pytest_benchmark.write_nothing(config)
         if collector := collect_results(config):
             collector.reports = ()
     if os.environ.get("LOCAL_RANK", "0") != "0":
@@ -56,9 +56,9 @@ class _InStep:
         self._ranks = ranks
         self._on_ranks = on_ranks
         self._patience = 2 * timeout  # A rank that waits in a collective takes one timeout to find out.
-        self._witness = Witness(config)
+        self._recorder = ReportRecorder(config)
         self._stuck: list[int] = []
-        config.pluginmanager.register(self._witness)
+        config.pluginmanager.register(self._recorder)
 
     @staticmethod
     def _is_for_rank_0(item: pytest.Item) -> bool:
@@ -76,7 +76,7 @@ class _InStep:
         together = self._on_ranks(item) or not self._is_for_rank_0(item)
         runners = range(self._ranks.size if together else 1)
         if self._ranks.rank in runners:
-            outcome = self._witness.pack(run_without_logging(item, nextitem))
+            outcome = self._recorder.pack(run_without_logging(item, nextitem))
             outcome["warnings"] = []  # They have been recorded here.
             if outcome["failed"] and together:
                 self._ranks.leave()  # Closing its connections frees the ranks that wait for this one.

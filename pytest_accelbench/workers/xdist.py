@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pytest
 
-from .._compat import pytest_benchmark as bridge
+from .._compat import pytest_benchmark
 from .._compat.pytest import uses_our
 
 _REFUSAL = (
@@ -20,7 +20,7 @@ def check_benchmarks(config: pytest.Config, items: Sequence[pytest.Item], *, onl
     if only and len(plain) == len(benchmarks):
         raise pytest.UsageError(_REFUSAL)
     if not plain:
-        bridge.skip_xdist_warning(config)
+        pytest_benchmark.skip_xdist_warning(config)
     elif only:
         config.pluginmanager.register(_Untimed(plain))
 

@@ -1,5 +1,5 @@
-from pytest_accelbench.gate.evidence import Evidence, Take
-from pytest_accelbench.workers.reports import Finished
+from pytest_accelbench.gate.evidence import Evidence, SideResult
+from pytest_accelbench.workers.reports import RemoteResult
 
 OFFER = {"": {"inputs": "", "settings": {}, "counts": {}, "peak_memory": None}}
 
@@ -7,7 +7,7 @@ OFFER = {"": {"inputs": "", "settings": {}, "counts": {}, "peak_memory": None}}
 def test_drift_between_two_profiles_does_not_blame_the_wrong_operator():
     def take(mm, add, drift):
         profile = {"mm": mm * drift, "add": add * drift}
-        return Take(Finished([]), OFFER, slices={"": [[mm + add] * 2] * 2}, operators={"": profile})
+        return SideResult(RemoteResult([]), OFFER, slices={"": [[mm + add] * 2] * 2}, operators={"": profile})
 
     evidence = Evidence("test_a", 0.05)
     for _ in range(3):
@@ -20,7 +20,7 @@ def test_drift_between_two_profiles_does_not_blame_the_wrong_operator():
 def test_a_count_that_is_the_reason_is_not_repeated_among_the_causes():
     def take(graphs, ops):
         offer = {"": {**OFFER[""], "counts": {"graphs": graphs, "ops": ops}}}
-        return Take(Finished([]), offer, slices={"": [[1e-3] * 2] * 2})
+        return SideResult(RemoteResult([]), offer, slices={"": [[1e-3] * 2] * 2})
 
     evidence = Evidence("test_a", 0.05)
     evidence.add(take(graphs=1, ops=5), take(graphs=2, ops=7), None, cases=1)

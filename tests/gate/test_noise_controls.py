@@ -55,16 +55,16 @@ def spied(project, tmp_path, monkeypatch):
 def test_the_sides_take_turns_on_equal_terms(spied):
     log = spied()
     moves, releases = log[::2], log[1::2]
-    turns = list(zip(moves[::2], moves[1::2], strict=True))
-    assert len(turns) >= 48
-    assert {(first["side"], second["side"]) for first, second in turns} == {("base", "head"), ("head", "base")}
+    coordination = list(zip(moves[::2], moves[1::2], strict=True))
+    assert len(coordination) >= 48
+    assert {(first["side"], second["side"]) for first, second in coordination} == {("base", "head"), ("head", "base")}
     assert all(each["stopped"] for each in log)
 
-    assert all(first["cores"] == second["cores"] and len(first["cores"]) == 1 for first, second in turns)
-    assert len({first["cores"][0] for first, _ in turns}) > 1
+    assert all(first["cores"] == second["cores"] and len(first["cores"]) == 1 for first, second in coordination)
+    assert len({first["cores"][0] for first, _ in coordination}) > 1
     assert all(each["cores"] == [0, 1, 2, 3] for each in releases)
 
-    assert all(first["hash"] == second["hash"] for first, second in turns)
+    assert all(first["hash"] == second["hash"] for first, second in coordination)
     assert len({each["hash"] for each in log}) == len({each["pid"] for each in log}) / 2 == 3
     assert {tuple(each["allocator"]) for each in log} == {(str(32 * 2**20), str(2**30))}
 

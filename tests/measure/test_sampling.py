@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pytest_accelbench._util.stats import median_interval
 from pytest_accelbench.errors import AccelError
-from pytest_accelbench.measure.sampling import Plan, Turns, sample
+from pytest_accelbench.measure.sampling import SamplingConfig, Coordination, sample
 
 
 class Scripted:
@@ -25,7 +25,7 @@ class Scripted:
         return each
 
     def sampled(self, **plan):
-        return sample([self], Plan(**plan), Turns(), lambda: self.now)[0]
+        return sample([self], SamplingConfig(**plan), Coordination(), lambda: self.now)[0]
 
 
 def test_steady_times_stop_early():
@@ -62,8 +62,8 @@ def test_a_broken_timer_is_refused(reading, after):
 
 def test_the_slowest_rank_is_the_sample():
     subject = Scripted(itertools.repeat(1e-3))
-    turns = Turns(slowest=lambda value: max(value, 3e-3))
-    assert set(sample([subject], Plan(), turns, lambda: subject.now)[0].samples) == {3e-3}
+    coordination = Coordination(slowest=lambda value: max(value, 3e-3))
+    assert set(sample([subject], SamplingConfig(), coordination, lambda: subject.now)[0].samples) == {3e-3}
 
 
 @settings(derandomize=True, deadline=None, database=None)

@@ -6,7 +6,7 @@ from typing import get_args
 
 import torch
 
-from ..counters import Kind, Meter, Tally, of_kind
+from ..counters import Kind, Meter, Counters, of_kind
 from . import runtime
 from .programs import Programs
 
@@ -32,10 +32,10 @@ class XlaMeter(Meter):
     def __init__(self) -> None:
         self._programs = Programs()
         self._seen: set[str] = set()
-        self._totals = Tally()
+        self._totals = Counters()
         self._last = _live()
         self._hidden = False
-        self._hidden_moves = Tally()
+        self._hidden_moves = Counters()
         self._programs.poll()
 
     @contextmanager
@@ -46,25 +46,25 @@ class XlaMeter(Meter):
     def restart(self) -> None:
         """Start from zero, so that a long run's totals do not grow."""
         self._collect()
-        self._totals = Tally()
+        self._totals = Counters()
 
-    def read(self) -> Tally:
+    def read(self) -> Counters:
         self._collect()
-        tally = self._totals.copy()
-        tally["compile", "xla"] = tally["count", "CompileTime"] + tally["count", "EagerOpCompileTime"]
-        tally["run", "all"] = (
-            tally["counter", "CachedCompile"]
-            + tally["counter", "UncachedCompile"]
-            + tally["count", "RunCachedGraphInputData"]
-            - tally["compile", "xla for dynamo"]
+        counters = self._totals.copy()
+        counters["compile", "xla"] = counters["count", "CompileTime"] + counters["count", "EagerOpCompileTime"]
+        counters["run", "all"] = (
+            counters["counter", "CachedCompile"]
+            + counters["counter", "UncachedCompile"]
+            + counters["count", "RunCachedGraphInputData"]
+            - counters["compile", "xla for dynamo"]
         )
-        tally["run", "unknown"] = tally["run", "all"] - tally.pop(("run", "known"), 0)
+        counters["run", "unknown"] = counters["run", "all"] - counters.pop(("run", "known"), 0)
         directions: tuple[tuple[Kind, str], ...] = (("to_device", "OutboundData"), ("to_host", "InboundData"))
         for direction, metric in directions:
-            tally[direction, "count"] = tally["count", metric]
-            tally[direction, "bytes"] = tally["total", metric]
-        tally["note", "XLA compiled a gather to fetch a sharded tensor"] = tally["counter", "ReplicateShardedData"]
-        return +tally
+            counters[direction, "count"] = counters["count", metric]
+            counters[direction, "bytes"] = counters["total", metric]
+        counters["note", "XLA compiled a gather to fetch a sharded tensor"] = counters["counter", "ReplicateShardedData"]
+        return +counters
 
     def compiles(self) -> int:
         return runtime.compile_attempts()
@@ -80,7 +80,7 @@ class XlaMeter(Meter):
                 return True
         return super().knows(name)
 
-    def programs(self, span: Tally) -> str:
+    def programs(self, span: Counters) -> str:
         """Return the optimised HLO of the graphs that ran in a span."""
         dumps = (self._programs.by_hash[graph].dump for graph in of_kind(span, "program"))
         return "\n".join(dump.read_text() if dump else "// This graph's program is not known." for dump in dumps)
@@ -121,7 +121,7 @@ class XlaMeter(Meter):
             yield
             return
         self._collect()
-        self._hidden, self._hidden_moves = True, Tally()
+        self._hidden, self._hidden_moves = True, Counters()
         try:
             yield
         finally:
@@ -144,13 +144,13 @@ class XlaMeter(Meter):
                 self._totals["compile", "xla for dynamo"] += compiles
 
 
-def _live() -> Tally:
-    tally = Tally()
+def _live() -> Counters:
+    counters = Counters()
     fallbacks = set(runtime.fallback_operators())
     for name, value in runtime.counters().items():
-        tally["counter", name] = value
+        counters["counter", name] = value
         if name != _ITEM and (name in fallbacks or ("::" in name and not name.startswith("xla::"))):
-            tally["fallback", name] = value
+            counters["fallback", name] = value
     for name, (count, total) in runtime.metrics().items():
-        tally["count", name], tally["total", name] = count, round(total)
-    return tally
+        counters["count", name], counters["total", name] = count, round(total)
+    return counters

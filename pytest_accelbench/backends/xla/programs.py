@@ -33,7 +33,7 @@ class Program:
     collectives: Counter[str] | None = None
 
 
-class Run(NamedTuple):
+class Execution(NamedTuple):
     graph: str
     #: The call that needed a value on the host and so cut the graph short, if no sync asked for it.
     forced_by: str | None
@@ -49,12 +49,12 @@ class Programs:
         self._dumped: set[str] = set()
         self.by_hash: dict[str, Program] = {}
 
-    def poll(self) -> tuple[list[Run], list[str]]:
+    def poll(self) -> tuple[list[Execution], list[str]]:
         """Return the graphs logged since the last poll, and the hashes of those that are new."""
         ran, new = [], []
         for entry in self._unread().split("## END_GRAPH"):
             if match := re.search(r"^Graph Hash: (\w+)", entry, re.MULTILINE):
-                ran.append(Run(match[1], _forced_by(entry)))
+                ran.append(Execution(match[1], _forced_by(entry)))
                 if match[1] not in self.by_hash:
                     new.append(match[1])
                     self.by_hash[match[1]] = Program(_origin(entry))

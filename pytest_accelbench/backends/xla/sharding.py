@@ -10,7 +10,7 @@ import torch_xla.distributed.spmd as xs
 
 from ...errors import AccelError
 from ..base import Backend
-from ..sharding import Layout, Spec, chunk
+from ..sharding import Layout, PartitionSpec, chunk
 from . import runtime
 
 
@@ -27,7 +27,7 @@ class XlaSharding:
     def describe(self, mesh: Any) -> tuple[tuple[str, ...], torch.Tensor]:
         return tuple(mesh.axis_names or ()), torch.tensor(mesh.get_logical_mesh().tolist())
 
-    def shard(self, tensor: torch.Tensor, mesh: Any, spec: Spec) -> torch.Tensor:
+    def shard(self, tensor: torch.Tensor, mesh: Any, spec: PartitionSpec) -> torch.Tensor:
         placed = self.local(tensor)
         if placed.device.type != "xla":
             placed = placed.detach().to(self._backend.device).requires_grad_(tensor.requires_grad)
