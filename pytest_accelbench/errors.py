@@ -11,3 +11,7 @@ class OutOfMemory(AccelError):
 
 class BadValue(ValueError):
     """A flag, ini key or marker holds a value that is refused before any test runs."""
+
+
+class CannotCompare(Exception):
+    """The gate cannot set up its comparison. This says nothing about speed."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ._compat.versions import torch_problem
 from .errors import AccelError
 
 if TYPE_CHECKING:
@@ -23,8 +24,10 @@ __tracebackhide__ = True
 
 @pytest.fixture
 def _accel_case(request: pytest.FixtureRequest) -> CaseContext:
-    from .execution.runner import runner_of
+    from .execution.registration import runner_of
 
+    if problem := torch_problem():
+        raise AccelError(problem)
     return runner_of(request.config).context_of(request.node)
 
 

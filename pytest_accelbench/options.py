@@ -3,15 +3,29 @@
 import os
 import re
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import pytest
 
+from ._compat.pytest import SCALAR_INI
 from ._util.units import parse_count, parse_fraction, parse_time
 from .errors import BadValue
 
 FIXTURES = ("accelbench", "device", "precision", "mesh", "accel_metrics", "process_group")
 MODES = ("fwd", "bwd", "fwd_bwd")
+#: Each marker's name, and the rest of its line in `pytest --markers`.
+MARKERS = {
+    "fwd": ": measure the forward pass.",
+    "bwd": ": measure the backward pass alone.",
+    "fwd_bwd": ": measure forward and backward together.",
+    "accel": "(device=, mode=, precision=, compile=, grad=, donated_buffer=, deterministic=, timer=, threshold=): "
+    "a test's axes and settings.",
+    "spmd": "(**axes): run sharded, on a mesh with these axis names and sizes.",
+    "accel_budget": "(time=, compile_time=, peak_memory=, flops=, **counts): upper limits on the measurement.",
+}
+#: Our markers whose names a project may have taken for its own.
+SHARED_MARKERS = (*MODES, "spmd", "accel")
 PRECISIONS = ("fp64", "fp32", "tf32", "bf16", "fp16", "amp", "amp_bf16", "amp_fp16", "keep", "auto")
 _SPELLINGS = {
     "forward": "fwd",
@@ -83,7 +97,8 @@ parse_modes = several(one_of(*MODES))
 parse_timer = one_of("wall", "events", "cudagraph")
 
 
-class Options(NamedTuple):
+@dataclass(frozen=True)
+class Options:
     devices: tuple[str, ...] = ()
     precision: tuple[str, ...] = ()
     compile: tuple[str, ...] = ()
@@ -154,10 +169,13 @@ def add_to(parser: pytest.Parser) -> None:
             group.addoption(flag(field), action=action, metavar=metavar, help=text)
         else:
             group.addoption(flag(field), action="store_true", default=None, help=text)
-        lists = parse in (parse_devices, parse_precisions, parse_compilers, _lines)
-        kind: Any = "linelist" if lists else "bool" if metavar is None else str | int | float
+        kind: Any = SCALAR_INI if metavar else "bool"
+        if parse in (parse_devices, parse_precisions, parse_compilers, _lines):
+            kind = "linelist"
         parser.addini(_key(field), f"The default for {flag(field)}.", type=kind, default=None)
     parser.addini("accel_counters", "Names of your own XLA counters and metrics.", type="args")
+    shared = ", ".join(SHARED_MARKERS)
+    parser.addini("accel_markers", f"Which of {shared} are accelbench's markers here, or none.", type="args")
 
 
 def _from_ini(config: pytest.Config, field: str) -> object:
@@ -170,9 +188,12 @@ def _from_ini(config: pytest.Config, field: str) -> object:
 
 def options_of(config: pytest.Config) -> Options:
     if _OPTIONS not in config.stash:
-        child = config.pluginmanager.get_plugin("accelbench-child")
-        config.stash[_OPTIONS] = Options(**child.job["options"]) if child else _read(config)
+        set_options(config, _read(config))
     return config.stash[_OPTIONS]
+
+
+def set_options(config: pytest.Config, options: Options) -> None:
+    config.stash[_OPTIONS] = options
 
 
 def _read(config: pytest.Config) -> Options:

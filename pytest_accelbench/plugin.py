@@ -2,33 +2,26 @@
 
 import os
 from collections.abc import Generator
-from importlib.util import find_spec
 from types import ModuleType
 
 import pytest
 
 from . import fixtures, hookspecs, options
 from ._compat import pytest as pytest_compat
-from .options import options_of
+from ._compat.versions import torch_problem
+from .options import MARKERS, options_of
+from .workers.role import Role, is_later_torchrun_rank, role_of, seems_distributed, under_torchrun
 
-_MARKERS = {
-    "fwd": ": measure the forward pass.",
-    "bwd": ": measure the backward pass alone.",
-    "fwd_bwd": ": measure forward and backward together.",
-    "accel": "(device=, mode=, precision=, compile=, grad=, donated_buffer=, deterministic=, timer=, threshold=): "
-    "a test's axes and settings.",
-    "spmd": "(**axes): run sharded, on a mesh with these axis names and sizes.",
-    "accel_budget": "(time=, compile_time=, peak_memory=, flops=, **counts): upper limits on the measurement.",
-}
 _ENVIRONMENT = pytest.StashKey[dict[str, str]]()
 _BENCHMARKS_ONLY = pytest.StashKey[bool]()
 _HAS_CASES = pytest.StashKey[bool]()
+_DOUBTFUL_MARKERS = pytest.StashKey[list[str]]()
 _SELECTED_CASES = pytest.StashKey[bool]()
 
 
 def _require_torch() -> None:
-    if not find_spec("torch"):
-        raise pytest.UsageError("accelbench's fixtures, markers and --accel need PyTorch: pip install torch")
+    if problem := torch_problem():
+        raise pytest.UsageError(problem)
 
 
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
@@ -57,13 +50,11 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    for name, text in _MARKERS.items():
+    for name, text in MARKERS.items():
         config.addinivalue_line("markers", name + text)
     config.stash[_ENVIRONMENT] = dict(os.environ)
-    under_xdist = config.getoption("dist", "no") != "no" or hasattr(config, "workerinput")
-    under_xdist |= config.pluginmanager.has_plugin("accelbench-child") and "PYTEST_XDIST_WORKER" in os.environ
     disabled = config.getoption("benchmark_disable", False) and not config.getoption("benchmark_enable")
-    if under_xdist and config.getoption("benchmark_only", False) and not disabled:
+    if seems_distributed(config) and config.getoption("benchmark_only", False) and not disabled:
         # pytest-benchmark is about to refuse the run. Whether it should is known only after collection.
         config.option.benchmark_only, config.stash[_BENCHMARKS_ONLY] = False, True
 
@@ -75,17 +66,17 @@ def pytest_sessionstart(session: pytest.Session) -> Generator[None, object, obje
         from ._compat import pytest_benchmark
 
         pytest_benchmark.require_benchmarks_only(config)
-    if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("RANK", "0") != "0":
+    if is_later_torchrun_rank():
         from .workers.torchrun import hold_output
 
         hold_output(config)
-    chosen, is_controller = options_of(config), config.pluginmanager.has_plugin("dsession")
-    if chosen.report or chosen.table or is_controller:  # xdist's controller collects nothing, so it cannot know.
-        from .report.collector import collect_results
+    chosen, role = options_of(config), role_of(config)
+    # xdist's controller collects nothing, so it cannot know whether there will be results.
+    if role is Role.XDIST_CONTROLLER or (role is Role.MAIN and (chosen.report or chosen.table)):
+        from .execution.registration import collector_of
 
-        if collector := collect_results(config):
-            collector.present(chosen.report, table=chosen.table)
-    if chosen.devices and not is_controller:
+        collector_of(config).present(chosen.report, table=chosen.table)
+    if chosen.devices and role is not Role.XDIST_CONTROLLER:
         _require_torch()
         from .collection.devices import devices_of
 
@@ -105,23 +96,38 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> Generator[None, object, 
     result = yield
     if any(pytest_compat.uses_our(metafunc, name) for name in options.FIXTURES):
         metafunc.config.stash[_HAS_CASES] = True
-        if find_spec("torch"):  # Otherwise the run is refused after collection, once.
+        if not torch_problem():  # Otherwise the run is refused after collection, once.
             from .collection.cases import cases_of
 
             cases_of(metafunc.config).generate(metafunc)
     return result
 
 
-def _is_ours(item: pytest.Item) -> bool:
-    if "_accel_case" in getattr(item, "fixturenames", ()):
-        return True
-    # A gate threshold alone does not make a case: a plain `benchmark` test may have one, and no torch.
-    return any(mark.name in _MARKERS and list(mark.kwargs) != ["threshold"] for mark in item.iter_markers())
+def _cases_among(config: pytest.Config, items: list[pytest.Item]) -> list[pytest.Item]:
+    if _HAS_CASES not in config.stash and not any(map(_may_be_ours, items)):
+        return []
+    from .collection.ownership import has_our_fixture, ownership_of
+
+    ownership = ownership_of(config)
+    ownership.learn(items)
+    config.stash[_DOUBTFUL_MARKERS] = sorted(set(ownership.doubtful(items)))
+
+    def makes_a_case(mark: pytest.Mark, item: pytest.Item) -> bool:
+        # A gate threshold alone does not: a plain `benchmark` test may have one, and no torch.
+        return ownership.is_ours(mark, item) and list(mark.kwargs) != ["threshold"]
+
+    return [
+        item for item in items if has_our_fixture(item) or any(makes_a_case(it, item) for it in item.iter_markers())
+    ]
+
+
+def _may_be_ours(item: pytest.Item) -> bool:
+    return "_accel_case" in getattr(item, "fixturenames", ()) or any(it.name in MARKERS for it in item.iter_markers())
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> Generator[None, object, object]:
-    ours = {item: None for item in items if _is_ours(item)}
+    ours = dict.fromkeys(_cases_among(config, items))
     if ours or options_of(config).devices or _HAS_CASES in config.stash:
         _require_torch()
         from .collection.cases import cases_of
@@ -132,17 +138,24 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     return result
 
 
+def pytest_report_collectionfinish(config: pytest.Config) -> list[str]:
+    return [
+        f"accelbench: taking the {name} marker for this project's own. The ini key accel_markers says which are ours."
+        for name in config.stash.get(_DOUBTFUL_MARKERS, ())
+    ]
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_finish(session: pytest.Session) -> None:
     """Runs once every plugin has selected and ordered the tests, or collection has been refused."""
     config, chosen = session.config, options_of(session.config)
     if config.option.collectonly or _SELECTED_CASES not in config.stash:
         return
-    if hasattr(config, "workerinput") and (config.stash[_SELECTED_CASES] or _BENCHMARKS_ONLY in config.stash):
+    if role_of(config) is Role.XDIST_WORKER and (config.stash[_SELECTED_CASES] or _BENCHMARKS_ONLY in config.stash):
         from .workers.xdist import check_benchmarks
 
         check_benchmarks(config, session.items, only=_BENCHMARKS_ONLY in config.stash)
-    if config.stash[_SELECTED_CASES] or chosen.isolate or chosen.gate or "TORCHELASTIC_RUN_ID" in os.environ:
+    if config.stash[_SELECTED_CASES] or chosen.isolate or chosen.gate or under_torchrun():
         from .execution.registration import register_plugins
 
         register_plugins(session, config.stash[_ENVIRONMENT], has_cases=config.stash[_SELECTED_CASES])

@@ -1,10 +1,13 @@
-"""What a measurement gives: the record a test sees, and the row that is saved."""
+"""What a run gives: the measurement that a test sees, the row that is saved, and the gate's verdicts."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, TypedDict
+from enum import Enum
+from typing import Any, Literal
 
 SCHEMA = 1
+
+Interval = tuple[float, float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +38,7 @@ class Measurement:
     """One measured call. Times are in seconds and sizes in bytes; `None` is a figure that is not known."""
 
     median: float | None = None
-    interval: tuple[float, float] | None = None
+    interval: Interval | None = None
     samples: tuple[float, ...] = field(default=(), repr=False)
     compile_time: float | None = None
     peak_memory: int | None = None
@@ -44,7 +47,7 @@ class Measurement:
     counts: Counts = field(default_factory=Counts)
     flags: tuple[str, ...] = ()
     speedup: float | None = None
-    speedup_interval: tuple[float, float] | None = None
+    speedup_interval: Interval | None = None
     output: Any = field(default=None, repr=False)
     grads: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
@@ -59,18 +62,8 @@ class Measurement:
         return self.bytes / self.median / 1e9 if self.bytes and self.median else None
 
 
-def figures(measurement: Measurement) -> dict[str, Any]:
-    """Return the part of a measurement that is saved, as strict JSON."""
-    names = (
-        *("median", "interval", "compile_time", "peak_memory", "flops", "bytes", "tflops", "gbps"),
-        *("flags", "speedup", "speedup_interval"),
-    )
-    values = {name: getattr(measurement, name) for name in names}
-    lists = {name: list(value) for name, value in values.items() if isinstance(value, tuple)}
-    return {**values, **lists, "counts": dict(measurement.counts)}
-
-
-class Row(TypedDict):
+@dataclass(frozen=True)
+class Row:
     """One entry of pytest-benchmark's table, as plain data that can cross a process boundary."""
 
     name: str
@@ -82,3 +75,43 @@ class Row(TypedDict):
     options: dict[str, Any]
     iterations: int
     samples: list[float]
+
+
+Tone = Literal["bad", "doubtful", "good", "neutral"]
+
+
+class Verdict(Enum):
+    """What the gate found for a case, worst first. Its value is the word that users see."""
+
+    #: How the reports colour it. A bad verdict fails its test.
+    tone: Tone
+    #: Both trees were timed on the same work.
+    compared: bool
+
+    REGRESSED = "regressed", "bad", True
+    INCONCLUSIVE = "inconclusive", "doubtful", True
+    INCOMPARABLE = "incomparable", "doubtful", False
+    IMPROVED = "improved", "good", True
+    UNCHANGED = "unchanged", "neutral", True
+    NEW = "new", "neutral", False
+    REMOVED = "removed", "neutral", False
+
+    def __new__(cls, word: str, tone: Tone = "neutral", compared: bool = False) -> "Verdict":
+        verdict = object.__new__(cls)
+        verdict._value_, verdict.tone, verdict.compared = word, tone, compared
+        return verdict
+
+    def __str__(self) -> str:
+        return str(self.value)
+
+    @property
+    def rank(self) -> int:
+        return list(Verdict).index(self)
+
+    @property
+    def needs_reason(self) -> bool:
+        """The word alone does not say it all."""
+        return not self.compared or self.tone in ("bad", "doubtful")
+
+    def fails(self, *, strict: bool = False) -> bool:
+        return self.tone == "bad" or (strict and self is Verdict.INCONCLUSIVE)

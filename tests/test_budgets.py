@@ -1,4 +1,5 @@
 from pytest_accelbench.collection.budgets import breaches
+from pytest_accelbench.results import Measurement
 
 
 def test_a_breach_fails_the_test_and_keeps_its_row(run):
@@ -35,6 +36,6 @@ def test_a_budget_does_not_pass_with_timing_off(run):
 
 
 def test_a_time_is_over_only_if_its_whole_interval_is():
-    figures = {"median": 1.2, "interval": [0.9, 1.3], "counts": {}}
+    figures = Measurement(median=1.2, interval=(0.9, 1.3))
     assert not list(breaches({"time": 1.0}, figures))
     assert list(breaches({"time": 0.8}, figures))

@@ -1,5 +1,6 @@
 """The manual's examples run as they are printed."""
 
+import dataclasses
 import os
 import re
 import subprocess
@@ -60,7 +61,7 @@ def test_the_workflow_passes_actionlint(program):
 
 def test_the_reference_has_every_flag():
     listed = set(re.findall(r"^\| `(--accel[\w-]*)", PAGES["reference.md"].read_text(), re.MULTILINE))
-    assert listed == set(map(options.flag, options.Options._fields))
+    assert listed == {options.flag(field.name) for field in dataclasses.fields(options.Options)}
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -1,4 +1,7 @@
-"""Every private name of pytest that the plugin uses. tests/test_private_names.py watches them."""
+"""Every private name of pytest that the plugin uses, and what differs between its versions.
+
+tests/test_private_names.py watches the names.
+"""
 
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
@@ -7,6 +10,10 @@ from typing import Any, TextIO
 import pytest
 from _pytest.junitxml import LogXML, xml_key
 from _pytest.runner import runtestprotocol
+from _pytest.terminal import TerminalReporter as TerminalReporter  # Public from pytest 8.4.
+
+#: The type of an ini key that takes text or a number.
+SCALAR_INI: Any = str | int | float if pytest.version_tuple[:2] >= (9, 2) else "string"
 
 
 def _is_ours(definition: pytest.FixtureDef[Any]) -> bool:
@@ -45,17 +52,23 @@ def is_given_directly(metafunc: pytest.Metafunc, name: str) -> bool:
 def parametrize_in_front(
     metafunc: pytest.Metafunc,
     name: str,
-    values_for: Callable[[Mapping[str, object], Sequence[pytest.Mark]], Sequence[Any]],
+    values_for: Callable[[Mapping[str, object], Sequence[pytest.Mark]], Mapping[str, object]],
 ) -> None:
-    """Parametrize a fixture after everyone else, by their parameters and marks, and put its id before theirs."""
+    """Parametrize a fixture after everyone else, by their parameters and marks, and put its id before theirs.
+
+    `values_for` returns values by id. An empty id adds nothing, which pytest itself can do only from 8.4.
+    """
     calls = []
     for earlier in [[call] for call in metafunc._calls] or [[]]:
         metafunc._calls = earlier
-        known = len(earlier[0]._idlist) if earlier else 0
         values = values_for(earlier[0].params, earlier[0].marks) if earlier else values_for({}, ())
-        metafunc.parametrize(name, values, indirect=True)
-        for call in metafunc._calls:
-            calls.append(dataclasses.replace(call, _idlist=[*call._idlist[known:], *call._idlist[:known]]))
+        if not earlier and list(values) == [""]:
+            return  # The test stays unparametrized, or it would be named `test[]`.
+        theirs = earlier[0]._idlist if earlier else []
+        metafunc.parametrize(name, list(values.values()), ids=[id_ or "-" for id_ in values], indirect=True)
+        for call, id_ in zip(metafunc._calls, values, strict=True):
+            ours = call._idlist[len(theirs) :] if id_ else []
+            calls.append(dataclasses.replace(call, _idlist=[*ours, *theirs]))
     metafunc._calls = calls
 
 
@@ -67,7 +80,7 @@ def run_without_logging(item: pytest.Item, nextitem: pytest.Item | None) -> list
     return runtestprotocol(item, log=False, nextitem=nextitem)
 
 
-def redirect(reporter: pytest.TerminalReporter, sink: TextIO) -> TextIO:
+def redirect(reporter: TerminalReporter, sink: TextIO) -> TextIO:
     """Send the terminal's output to `sink`, and return where it went before."""
     before, reporter._tw._file = reporter._tw._file, sink
     return before

@@ -1,8 +1,13 @@
-"""Every private name of pytest-benchmark that the plugin uses. tests/test_private_names.py watches them."""
+"""Every private name of pytest-benchmark that the plugin uses, and what differs between its versions.
 
+tests/test_private_names.py watches the names.
+"""
+
+import argparse
 import copy
 import json
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,8 +15,12 @@ import pytest
 from pytest_benchmark.stats import Metadata
 from pytest_benchmark.utils import funcname, safe_dumps
 
+from .._util import patching
 from ..measure.sampling import SamplingConfig
 from ..results import Row
+
+# Before 5.3, --benchmark-columns has this as its default, in place of None.
+_OLD_DEFAULT_COLUMNS = ["min", "max", "mean", "stddev", "median", "iqr", "outliers", "ops", "rounds", "iterations"]
 
 
 def _session(config: pytest.Config) -> Any:
@@ -30,13 +39,18 @@ def claim(benchmark: Any) -> bool:
     return free
 
 
+def _newer(benchmark: Any, setting: str) -> Any:
+    """Return a setting that pytest-benchmark has from 5.3."""
+    return getattr(benchmark, f"_{setting}", None)
+
+
 def sampling_config(benchmark: Any) -> SamplingConfig:
     return SamplingConfig(
         max_time=benchmark._max_time,
         min_rounds=benchmark._min_rounds,
         min_time=benchmark._min_time,
-        precision=benchmark._precision or SamplingConfig.precision,
-        confidence=benchmark._confidence or SamplingConfig.confidence,
+        precision=_newer(benchmark, "precision") or SamplingConfig.precision,
+        confidence=_newer(benchmark, "confidence") or SamplingConfig.confidence,
         warmup_calls=int(benchmark._warmup),
         disable_gc=benchmark._disable_gc,
         clock=benchmark._timer,
@@ -47,7 +61,14 @@ def _plain(value: object) -> Any:
     return json.loads(safe_dumps(value))
 
 
-def row(benchmark: Any, key: str, samples: list[float], calls: int, params: dict[str, Any] | None = None) -> Row:
+def row(
+    benchmark: Any,
+    key: str,
+    samples: list[float],
+    calls: int,
+    params: dict[str, Any] | None = None,
+    ours: dict[str, Any] | None = None,
+) -> Row:
     """Describe samples as an entry for a test's `benchmark` fixture. A key makes it one of several."""
     sampling, suffix = sampling_config(benchmark), f"::{key}" if key else ""
     return Row(
@@ -56,15 +77,15 @@ def row(benchmark: Any, key: str, samples: list[float], calls: int, params: dict
         group=benchmark.group,
         param=benchmark.param,
         params=_plain(benchmark.params if params is None else params),
-        extra_info=_plain(benchmark.extra_info),
+        extra_info=_plain({**benchmark.extra_info, "accelbench": ours} if ours else benchmark.extra_info),
         options={
             "disable_gc": sampling.disable_gc,
             "timer": funcname(sampling.clock),
             "min_rounds": sampling.min_rounds,
             "max_time": sampling.max_time,
             "min_time": sampling.min_time,
-            "precision": benchmark._precision,
-            "confidence": benchmark._confidence,
+            "precision": _newer(benchmark, "precision"),
+            "confidence": _newer(benchmark, "confidence"),
             "warmup": benchmark._warmup,
         },
         iterations=calls,
@@ -82,9 +103,9 @@ def take_own_rows(config: pytest.Config) -> list[Row]:
 
 def store(config: pytest.Config, entry: Row) -> None:
     """Add a row to the table and the saved files. There is no public way to take samples measured elsewhere."""
-    fixture = SimpleNamespace(**entry, has_error=False, cprofile_stats=None)
-    metadata = Metadata(fixture, entry["iterations"], entry["options"])
-    metadata.stats.data = entry["samples"]
+    fixture = SimpleNamespace(**vars(entry), has_error=False, cprofile_stats=None)
+    metadata = Metadata(fixture, entry.iterations, entry.options)
+    metadata.stats.data = entry.samples
     _session(config).benchmarks.append(metadata)
 
 
@@ -109,9 +130,12 @@ def hide_table_unless_asked_for(config: pytest.Config) -> None:
     session = _session(config)
     defaults = {"sort": "min", "group_by": "group", "name": "normal"}
     flags = (*defaults, "columns", "time_unit", "histogram", "compare", "verbose")
-    asked = any((config.getoption(f"benchmark_{name}") or None) != defaults.get(name) for name in flags)
+    values = {name: config.getoption(f"benchmark_{name}") or None for name in flags}
+    if values["columns"] == _OLD_DEFAULT_COLUMNS:
+        values["columns"] = None
+    asked = any(value != defaults.get(name) for name, value in values.items())
     # These may also be given their default values.
-    spelt = tuple(f"--benchmark-{name.replace('_', '-')}" for name in defaults)
+    spelt = tuple(f"--benchmark-{name.replace('_', '-')}" for name in (*defaults, "columns"))
     asked |= any(str(each).startswith(spelt) for each in config.invocation_params.args)
     session.quiet |= not (asked or any(each.cprofile_stats for each in session.benchmarks))
 
@@ -125,6 +149,17 @@ def write_nothing(config: pytest.Config) -> None:
     """Leave saving and comparing to another process."""
     session = _session(config)
     session.json = session.save = session.autosave = session.histogram = session.compare_fail = None
+
+
+def json_file(config: pytest.Config) -> str | None:
+    """Return the path that --benchmark-json names. Before 5.3, the option holds an open file."""
+    given = config.getoption("benchmark_json", None)
+    return given and str(given.name if hasattr(given, "write") else given)
+
+
+def json_file_left_closed() -> AbstractContextManager[None]:
+    """Hold this while plugins load in a child. Before 5.3, merely parsing --benchmark-json empties the file."""
+    return patching.attribute(argparse, "FileType", lambda *args, **kwargs: str)
 
 
 def require_benchmarks_only(config: pytest.Config) -> None:

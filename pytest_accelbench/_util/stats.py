@@ -1,7 +1,8 @@
-"""Order statistics for timing samples."""
+"""Statistics for timing samples."""
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from itertools import pairwise
 from statistics import median, quantiles
 
@@ -23,6 +24,32 @@ def median_interval(samples: Sequence[float], confidence: float = 0.95) -> tuple
         trim += 1
     centre = median(samples)
     return min(blocks[trim], centre), max(blocks[-1 - trim], centre)
+
+
+@cache
+def student_quantile(freedom: int, risk: float) -> float:
+    """Return the value that Student's t exceeds with probability `risk`.
+
+    SciPy has this, but installing SciPy can upgrade a project's NumPy.
+    """
+    low, high = 0.0, math.pi / 2
+    for _ in range(60):
+        angle = (low + high) / 2
+        if _student_coverage(freedom, angle) < 1 - 2 * risk:
+            low = angle
+        else:
+            high = angle
+    return math.sqrt(freedom) * math.tan(low)
+
+
+def _student_coverage(freedom: int, angle: float) -> float:
+    """Return the chance that |t| < sqrt(freedom) * tan(angle). For whole degrees of freedom, the series is finite."""
+    odd = freedom % 2
+    series, term = 0.0, math.cos(angle) ** odd
+    for power in range(odd, freedom - 1, 2):
+        series += term
+        term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)
+    return 2 / math.pi * (angle + math.sin(angle) * series) if odd else math.sin(angle) * series
 
 
 def drifts(samples: Sequence[float]) -> bool:

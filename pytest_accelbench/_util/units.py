@@ -44,6 +44,10 @@ def parse_flops(value: object) -> int:
     return round(_quantity(value, _FLOPS, "a number of FLOPs, such as 2e9 or 1.5TFLOP"))
 
 
+def parse_number(value: object) -> float:
+    return _quantity(value, {"": 1.0}, "a number")
+
+
 def parse_count(value: object) -> int:
     number = _quantity(value, {"": 1.0}, "a whole number")
     if number != int(number):
@@ -73,6 +77,14 @@ def format_time(seconds: float) -> str:
 
 def format_bytes(size: float) -> str:
     return _scaled(size, {"B": 1, "KiB": 2**10, "MiB": 2**20, "GiB": 2**30, "TiB": 2**40})
+
+
+def format_rate(rate: float) -> str:
+    return f"{rate:.0f}" if rate >= 100 else f"{rate:.3g}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def format_flops(flops: float) -> str:

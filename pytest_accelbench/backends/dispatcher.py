@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from .._compat.torch import tapped
-from .counters import Kind, Meter, Counters
+from .counters import Counters, Kind, Meter
 
 _COLLECTIVES = {
     "all_reduce": ("allreduce_", "allreduce_coalesced_"),

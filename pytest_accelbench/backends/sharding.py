@@ -3,15 +3,13 @@
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import torch
 
 from .._compat.torch import finish_collective
 from ..errors import AccelError
-
-if TYPE_CHECKING:
-    from .base import Backend
+from .counters import Meter
 
 #: For each dimension of a tensor, the mesh axes that split it, outermost first.
 PartitionSpec = Sequence[tuple[str, ...]]
@@ -64,8 +62,18 @@ def _is_dtensor(tensor: torch.Tensor) -> bool:
     return "torch.distributed.tensor" in sys.modules and isinstance(tensor, _dtensor().DTensor)
 
 
+class Device(Protocol):
+    """What sharding needs of a backend."""
+
+    device_type: str
+    device: torch.device
+
+    @property
+    def meter(self) -> Meter: ...
+
+
 class DTensorSharding:
-    def __init__(self, backend: "Backend") -> None:
+    def __init__(self, backend: Device) -> None:
         self._backend = backend
         self._meshes: dict[object, Any] = {}
 

@@ -1,10 +1,8 @@
 """A test becomes one case for each device, mode, precision and compile backend."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import pytest
 
@@ -16,6 +14,7 @@ from ..options import FIXTURES, MODES, options_of
 from . import markers
 from .devices import Choice, devices_of
 from .markers import Marks
+from .ownership import ownership_of
 
 CASE = "_accel_case"
 
@@ -67,7 +66,7 @@ class Cases:
 
     def _parameters(
         self, metafunc: pytest.Metafunc, params: Mapping[str, object], on_params: Sequence[pytest.Mark]
-    ) -> list[Any]:
+    ) -> dict[str, CaseSpec]:
         marks = self._marks(metafunc.definition, on_params)
         measures = uses_our(metafunc, "accelbench")
         shown = {
@@ -77,16 +76,21 @@ class Cases:
         }
         given = "device" in params and is_given_directly(metafunc, "device")
         choices: Sequence[Choice | None]
-        if given or has_own_device(metafunc):
+        if given:
+            choices = [self._named_by_test(str(params["device"]))]
+        elif has_own_device(metafunc):
             choices = [None]
-            with suppress(BadValue):  # An absent device is the test's own to skip.
-                choices = [Choice(self._devices.registry.find(str(params["device"]))) if given else None]
-            if choices[0] and choices[0].backend.missing():
-                choices = [None]
         else:
             shown["device"], choices = True, self._allowed(marks)
-        specs = {spec.id: spec for choice in choices for spec in self._expand(choice, marks, shown)}
-        return [pytest.param(spec, id=spec.id or pytest.HIDDEN_PARAM) for spec in specs.values()]
+        return {spec.id: spec for choice in choices for spec in self._expand(choice, marks, shown)}
+
+    def _named_by_test(self, name: str) -> Choice | None:
+        """Return the device that a test's own parameter names. An unknown or absent one is the test's to skip."""
+        try:
+            backend = self._devices.registry.find(name)
+        except BadValue:
+            return None
+        return None if backend.missing() else Choice(backend)
 
     def _allowed(self, marks: Marks) -> list[Choice]:
         selected = self._devices.selected
@@ -125,7 +129,9 @@ class Cases:
                 for compiler, no_compiler in compilers:
                     values = {"device": backend and backend.id, "mode": mode, "precision": precision}
                     id_ = "-".join(str(v) for axis, v in {**values, "compile": compiler}.items() if shown.get(axis))
-                    yield CaseSpec(backend, mode, precision, compiler, marks, id_, absent or no_precision or no_compiler)
+                    yield CaseSpec(
+                        backend, mode, precision, compiler, marks, id_, absent or no_precision or no_compiler
+                    )
 
     def _marks(self, node: pytest.Item, on_params: Sequence[pytest.Mark] = ()) -> Marks:
         try:
@@ -169,9 +175,10 @@ class Cases:
             import torch
 
             known = torch.compiler.list_backends(exclude_tags=())
-            for name in sorted(unusual - set(known)):
+            if unknown := sorted(unusual - set(known)):
                 choices = ", ".join(["eager", "default", *(each for each in known if each != "eager")])
-                raise BadValue(f"{name!r} is not a compile backend; choose from {choices}")
+                lines = (f"{name!r} is not a compile backend; choose from {choices}" for name in unknown)
+                raise BadValue("\n".join(lines))
 
 
 def _axis(
@@ -190,10 +197,15 @@ def _mark_modes(items: Sequence[pytest.Item]) -> None:
         spec = item.stash[SPEC]
         is_one_mode = uses_our(item, "accelbench") or (spec.id and spec.marks.mode)
         modes = (spec.mode,) if is_one_mode else spec.marks.mode
+        is_ours = ownership_of(item.config).is_ours
         for node in item.listchain():
-            node.own_markers[:] = [mark for mark in node.own_markers if mark.name not in MODES]
+            node.own_markers[:] = [
+                mark for mark in node.own_markers if not (mark.name in MODES and is_ours(mark, item))
+            ]
         for mode in modes:
-            item.add_marker(mode)
+            marker = getattr(pytest.mark, mode)
+            if is_ours(marker.mark, item):
+                item.add_marker(marker)
 
 
 _CASES = pytest.StashKey[Cases]()

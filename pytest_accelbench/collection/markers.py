@@ -6,10 +6,11 @@ from typing import Any
 
 import pytest
 
-from .._util.units import parse_fraction
 from ..errors import BadValue
-from ..options import MODES, parse_compilers, parse_devices, parse_modes, parse_precisions, parse_switch, parse_timer
-from .budgets import FIGURES
+from ..options import MODES
+from .budgets import BUDGETS
+from .keywords import ACCEL, mesh_axes
+from .ownership import ownership_of
 
 
 @dataclass(frozen=True)
@@ -31,32 +32,16 @@ class Marks:
     budget: Mapping[str, float] = field(default_factory=dict)
 
 
-def _precision_by_mode(value: object) -> dict[str, tuple[str, ...]]:
-    if isinstance(value, Mapping):
-        return {mode: parse_precisions(each) for modes, each in value.items() for mode in parse_modes(modes)}
-    return dict.fromkeys(MODES, parse_precisions(value))
-
-
-_ACCEL: Mapping[str, Callable[[object], Any]] = {
-    "device": parse_devices,
-    "mode": parse_modes,
-    "precision": _precision_by_mode,
-    "compile": parse_compilers,
-    "grad": parse_switch,
-    "donated_buffer": parse_switch,
-    "deterministic": parse_switch,
-    "timer": parse_timer,
-    "threshold": parse_fraction,
-}
-_BUDGET = {name: parse for name, (parse, _) in FIGURES.items()}
+_BUDGET = {keyword: figure.unit.parse for keyword, figure in BUDGETS.items()}
 
 
 def read(node: pytest.Item, on_params: Iterable[pytest.Mark] = ()) -> Marks:
     """Merge a test's markers, from its module's to its parameters'. The closest wins, keyword by keyword."""
     settings: dict[str, Any] = {}
     budget: dict[str, float] = {}
+    ownership = ownership_of(node.config)
     for marks in (*(owner.own_markers for owner in node.listchain()), on_params):
-        settings |= _of_one_node(marks, budget)
+        settings |= _of_one_node([mark for mark in marks if ownership.is_ours(mark, node)], budget)
     return Marks(**settings, budget=budget)
 
 
@@ -65,7 +50,7 @@ def _of_one_node(marks: Iterable[pytest.Mark], budget: dict[str, float]) -> dict
     modes: set[str] = set()
     for mark in marks:
         if mark.name == "accel":
-            settings |= _keywords(mark, _ACCEL)
+            settings |= _keywords(mark, ACCEL)
         elif mark.name == "accel_budget":
             if not mark.kwargs:
                 raise BadValue(f"accel_budget has no limit; give any of {', '.join(_BUDGET)} by keyword")
@@ -82,8 +67,8 @@ def _of_one_node(marks: Iterable[pytest.Mark], budget: dict[str, float]) -> dict
 
 
 def _keywords(mark: pytest.Mark, parsers: Mapping[str, Callable[[object], Any]]) -> dict[str, Any]:
-    for unknown in (*map(repr, mark.args), *(f"{name}=" for name in mark.kwargs if name not in parsers)):
-        raise BadValue(f"{mark.name} does not take {unknown}; its keywords are {', '.join(parsers)}")
+    if unknown := [*map(repr, mark.args), *(f"{name}=" for name in mark.kwargs if name not in parsers)]:
+        raise BadValue(f"{mark.name} does not take {', '.join(unknown)}; its keywords are {', '.join(parsers)}")
     values = {}
     for name, value in mark.kwargs.items():
         try:
@@ -95,10 +80,9 @@ def _keywords(mark: pytest.Mark, parsers: Mapping[str, Callable[[object], Any]])
 
 
 def _axes(mark: pytest.Mark) -> dict[str, int]:
-    sizes = list(mark.kwargs.values())
-    if mark.args or sizes.count(-1) > 1 or not all(type(size) is int and (size > 0 or size == -1) for size in sizes):
+    if not (axes := mesh_axes(mark)):
         raise BadValue("spmd takes axis names with sizes above zero, one of which may be -1: spmd(data=2, model=-1)")
-    return dict(mark.kwargs) or {"data": -1}
+    return axes
 
 
 def threshold_of(item: pytest.Item) -> float | None:

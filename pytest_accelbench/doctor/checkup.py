@@ -14,6 +14,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from .._compat.versions import torch_problem
 from ..options import Options
 from ..report.files import missing_extra
 from ..report.summary import wrap
@@ -69,6 +70,9 @@ def _devices() -> list[str]:
     if not find_spec("torch"):
         _show("none: torch is not installed")
         return []
+    if problem := torch_problem():
+        _show("unknown")
+        return [problem]
     try:
         survey = _probe("test_survey")
     except _ProbeFailed as error:
@@ -76,7 +80,7 @@ def _devices() -> list[str]:
         return [f"torch or a pytest plugin does not load ({error}). Reinstall the package that this names."]
     mismatches = [f"{name}: {it['missing']}." for name, it in survey.items() if it["missing"] and it["expected"]]
     for at, name in enumerate(name for name, it in survey.items() if not it["missing"]):
-        label = name + " (auto)" * (at == 0)
+        label = f"{name} (auto)" if at == 0 else name
         try:
             found = _probe("test_device", f"--accel={name}")
         except _ProbeFailed as error:
@@ -101,7 +105,7 @@ def _lacking(software: dict[str, str]) -> list[str]:
         "Everything but the gate on plain benchmark tests needs PyTorch: pip install torch": not find_spec("torch"),
         f"Inductor needs a C++ compiler on the CPU: install {compiler}, or set CXX.": not shutil.which(compiler),
         "The gate needs git to compare with a ref: install it, or pass a directory.": not shutil.which("git"),
-        "Timing under -n needs pytest-xdist 3.9: pip install -U pytest-xdist": [] < xdist < [3, 9],
+        "Timing under -n needs pytest-xdist 3.5: pip install -U pytest-xdist": bool(xdist) and xdist < [3, 5],
     }
     return [*(need for need, lacks in needs.items() if lacks), *filter(None, [missing_extra()])]
 

@@ -6,20 +6,22 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import pytest
 import torch
+from typing_extensions import Self
 
 from .._compat import pytest_benchmark
+from .._compat.python import add_note
 from .._util.units import parse_bytes, parse_flops
 from ..errors import AccelError, BadValue
 from ..measure.implementation import MeasureConfig
-from ..measure.pipeline import Pipeline, Measured
+from ..measure.pipeline import Pipeline
 from ..measure.placing import move_in_place
 from ..measure.step import Mode
-from ..results import SCHEMA, Measurement, figures
-from .context import Measured, CaseContext
+from ..results import Measurement
+from .context import CaseContext
 
 __tracebackhide__ = True
 
@@ -50,8 +52,7 @@ class AccelBench:
     @property
     def case(self) -> Case:
         context = self._context
-        size = context.options.size or ("small" if self._backend.on_host else "full")
-        return Case(self._backend.device, context.spec.mode, context.precision.name, context.compiler, size)
+        return Case(self._backend.device, context.spec.mode, context.precision.name, context.compiler, context.size)
 
     def using(
         self,
@@ -123,17 +124,21 @@ class AccelBench:
         pipeline = self._pipeline()
         results = pipeline.run(functions, (args, kwargs))
         if pipeline.timed:
-            self._context.measured += [self._record(key, result) for key, result in results.items()]
-        failures = {k: error for k, error in pipeline.errors.items() if not isinstance(error, pytest.skip.Exception)}
-        for key, error in pipeline.errors.items():
-            if key not in failures:
-                self._context.notes.append(f"{self._node.name}::{key} was skipped: {error}")
-        for key, error in (failures or ({} if results else pipeline.errors)).items():
+            self._context.measured |= {key: result.without_tensors() for key, result in results.items()}
+        self._raise_failures(pipeline.errors, measured_any=bool(results))
+        return {key: result.measurement for key, result in results.items()}
+
+    def _raise_failures(self, errors: Mapping[str, BaseException], *, measured_any: bool) -> None:
+        """Raise what went wrong in a comparison's implementations. Skips count only if nothing else is left."""
+        skips = {key: error for key, error in errors.items() if isinstance(error, pytest.skip.Exception)}
+        failures = {key: error for key, error in errors.items() if key not in skips}
+        self._context.notes += [f"{self._node.name}::{key} was skipped: {error}" for key, error in skips.items()]
+        if failures or (skips and not measured_any):
+            key, error = next(iter((failures or skips).items()))
             self._context.keeps_rows = True
             others = [f"{other!r} failed too: {why}" for other, why in failures.items() if other != key]
-            error.add_note("\n".join([f"In the implementation {key!r}.", *others]))
+            add_note(error, "\n".join([f"In the implementation {key!r}.", *others]))
             raise error
-        return {key: result.measurement for key, result in results.items()}
 
     def _pipeline(self) -> Pipeline:
         context, marks, using = self._context, self._context.spec.marks, self._using.get
@@ -168,19 +173,3 @@ class AccelBench:
         digest = hashlib.sha256(f"{self._node.nodeid}::{key}".encode(errors="replace")).hexdigest()[:12]
         readable = re.sub(r"[^A-Za-z0-9_]+", "-", f"{self._node.name}-{key}").strip("-")[:100]
         return Path(self._context.options.profile) / f"{readable}-{digest}"
-
-    def _record(self, key: str, result: Measured) -> Measured:
-        info = {
-            "schema": SCHEMA,
-            **result.facts["settings"],
-            "device_name": self._context.device_name,
-            "emulated": self._backend.emulated,
-            "versions": self._backend.versions(),
-            "size": self.case.size,
-            "mesh": self._context.spec.marks.spmd and dict(self._context.spec.marks.spmd),
-            "inputs": result.facts["inputs"],
-            "checked": result.checked,
-            **figures(result.measurement),
-            "budget": None,
-        }
-        return Measured(key, list(result.measurement.samples), result.calls, info)

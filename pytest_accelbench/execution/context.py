@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any
 
 from .._compat.torch import reset_dynamo, without_donated_buffers
@@ -10,6 +9,7 @@ from ..backends.base import Backend
 from ..backends.determinism import deterministic
 from ..collection.cases import CaseSpec, resolve_compiler
 from ..measure import seeding
+from ..measure.pipeline import Measured
 from ..measure.precision import Precision
 from ..measure.precision import resolve as resolve_precision
 from ..measure.sampling import Coordination
@@ -21,16 +21,6 @@ __tracebackhide__ = True
 SEED = 0
 
 
-@dataclass(frozen=True)
-class Measured:
-    """What is kept of a measurement: no tensors."""
-
-    key: str
-    samples: list[float]
-    calls: int
-    info: dict[str, Any]
-
-
 class CaseContext:
     precision: Precision
     compiler: str
@@ -39,12 +29,17 @@ class CaseContext:
     #: pytest-benchmark's fixture, if the test measures.
     benchmark: Any
 
-    def __init__(self, spec: CaseSpec, options: Options, open_device: Callable[[Backend, ExitStack], Coordination]) -> None:
+    def __init__(
+        self, spec: CaseSpec, options: Options, open_device: Callable[[Backend, ExitStack], Coordination]
+    ) -> None:
         self.spec = spec
         self.options = options
         self.backend: Backend | None = None
         self.deterministic = options.deterministic if spec.marks.deterministic is None else spec.marks.deterministic
-        self.measured: list[Measured] = []
+        #: By key, and without tensors.
+        self.measured: dict[str, Measured] = {}
+        #: Whether each of those met the test's budget, if it has one.
+        self.within_budget: dict[str, bool] = {}
         self.notes: list[str] = []
         #: The test is failing for a reason that leaves its measurements good.
         self.keeps_rows = False
@@ -77,6 +72,11 @@ class CaseContext:
         self.compiler = resolve_compiler(self.spec.compile, backend)
         self.device_name = backend.device_name()
         self.notes.append(self._describe(backend))
+
+    @property
+    def size(self) -> str:
+        assert self.backend
+        return self.options.size or ("small" if self.backend.on_host else "full")
 
     def seed(self, value: int = SEED) -> None:
         seeding.seed(value, self.backend)

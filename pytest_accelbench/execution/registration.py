@@ -1,44 +1,96 @@
-"""Once the tests are known: register the plugins that run them here, in children, on ranks or in the gate."""
+"""Register the plugins that a run needs: those that run its tests here, in children, on ranks or in the gate.
 
-from collections.abc import Callable, Mapping
+Each is imported only when it is needed. The runner imports torch, and a child may lack what reports depend on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import pytest
 
-from ..collection.markers import threshold_of
 from ..options import options_of
-from ..report.collector import collect_results
 from ..workers import torchrun
-from ..workers.assignments import Assignment, plain_assignment, under_torchrun
+from ..workers.assignments import Assignment
+from ..workers.role import Role, role_of, under_torchrun
+
+if TYPE_CHECKING:
+    from ..gate.messages import GatedTest
+    from ..report.collector import Collector
+    from .runner import Runner
+
+_COLLECTOR: pytest.StashKey[Collector] = pytest.StashKey()
+_RUNNER: pytest.StashKey[Runner] = pytest.StashKey()
+
+
+def collector_of(config: pytest.Config) -> Collector:
+    """Return the plugin that takes results off the reports. Only a process that reports has one."""
+    from ..report.collector import Collector
+
+    if _COLLECTOR not in config.stash:
+        config.stash[_COLLECTOR] = Collector(config)
+        config.pluginmanager.register(config.stash[_COLLECTOR], "accelbench-collector")
+    return config.stash[_COLLECTOR]
+
+
+def runner_of(config: pytest.Config) -> Runner:
+    from .runner import Runner
+
+    if _RUNNER not in config.stash:
+        config.stash[_RUNNER] = Runner(config)
+        config.pluginmanager.register(config.stash[_RUNNER], "accelbench-runner")
+        if role_of(config).reports:
+            collector_of(config)
+    return config.stash[_RUNNER]
 
 
 def register_plugins(session: pytest.Session, environment: Mapping[str, str], *, has_cases: bool) -> None:
-    config, options = session.config, options_of(session.config)
-    assignment_of: Callable[[pytest.Item], Assignment] = lambda _: plain_assignment(isolate=options.isolate)  # noqa: E731
-    indices: Mapping[str, int] = {}
-    joined = False
-    if has_cases:
-        from .runner import runner_of  # It imports torch.
+    config = session.config
+    options, role = options_of(config), role_of(config)
+    runner = runner_of(config) if has_cases else None
 
-        runner = runner_of(config)
+    def assignment_of(item: pytest.Item) -> Assignment:
+        return runner.scheduler.assignment_of(item) if runner else Assignment(here=not options.isolate)
+
+    if runner:
         runner.arrange(session.items)
-        assignment_of, indices = runner.scheduler.assignment_of, runner.scheduler.indices
-        if joined := under_torchrun() and any(map(runner.scheduler.runs_on_ranks, session.items)):
-            if options.gate or options.isolate or hasattr(config, "workerinput"):
-                raise pytest.UsageError("Under torchrun, leave out -n, --accel-gate and --accel-isolate.")
-            torchrun.join(config, runner.ranks, runner.scheduler.runs_on_ranks, options.timeout)
-    if not joined:
+    if runner and under_torchrun() and any(map(runner.scheduler.runs_on_ranks, session.items)):
+        if options.gate or options.isolate or role is Role.XDIST_WORKER:
+            raise pytest.UsageError("Under torchrun, leave out -n, --accel-gate and --accel-isolate.")
+        torchrun.join(config, runner.ranks, runner.scheduler.runs_on_ranks, options.timeout)
+        if runner.ranks.rank and role.reports:
+            collector_of(config).reports = ()
+    else:
         torchrun.release_output(config)
-    if config.pluginmanager.has_plugin("accelbench-child"):
-        return
-    if options.gate or not all(assignment_of(item).here for item in session.items):
+
+    if role is Role.CHILD:
+        if options.gate:
+            from ..gate.side import BENCHMARKS
+
+            config.stash[BENCHMARKS] = _gated_tests(session.items, assignment_of)
+    elif options.gate or not all(assignment_of(item).here for item in session.items):
         from ..workers.controller import Controller
         from ..workers.group import Launch
 
-        collect_results(config)
-        launch = Launch.like(config, environment, options._asdict(), indices)
-        config.pluginmanager.register(Controller(config, launch, assignment_of), "accelbench-delegator")
-    if options.gate:
-        from ..gate.plugin import Gate
+        if role.reports:
+            collector_of(config)
+        launch = Launch.like(config, environment, options, runner.scheduler.indices if runner else {})
+        controller = Controller(config, launch, assignment_of)
+        config.pluginmanager.register(controller, "accelbench-controller")
+        if options.gate:
+            from ..gate.plugin import Gate
 
-        thresholds = {item.nodeid: threshold_of(item) or options.gate_threshold for item in session.items}
-        config.pluginmanager.register(Gate(config, launch, assignment_of, thresholds), "accelbench-gate")
+            gate = Gate(config, launch, _gated_tests(session.items, assignment_of), controller, collector_of(config))
+            config.pluginmanager.register(gate, "accelbench-gate")
+
+
+def _gated_tests(items: Sequence[pytest.Item], assignment_of: Callable[[pytest.Item], Assignment]) -> list[GatedTest]:
+    from ..collection.markers import threshold_of
+    from ..gate.messages import GatedTest
+
+    return [
+        GatedTest(item.nodeid, assignment_of(item), threshold_of(item))
+        for item in items
+        if "benchmark" in getattr(item, "fixturenames", ()) and item.get_closest_marker("skip") is None
+    ]

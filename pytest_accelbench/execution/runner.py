@@ -15,20 +15,21 @@ from .._util import patching
 from ..backends.base import Backend
 from ..collection import markers
 from ..collection.budgets import breaches
-from ..collection.cases import CASE, SPEC, cases_of
+from ..collection.cases import SPEC, CaseSpec, cases_of
+from ..collection.ownership import ASKED_LATE
 from ..errors import AccelError, BadValue, OutOfMemory
 from ..measure.sampling import Coordination
 from ..options import options_of
-from ..report.collector import collect_results, payload_of
-from ..results import Row
 from ..workers.leases import lease_of
+from ..workers.payload import Payload
 from ..workers.ranks import Ranks
+from ..workers.role import parent_of
 from .context import CaseContext
+from .rows import AXES, rows_of
 from .scheduler import Scheduler, backend_of, is_spmd
 
 __tracebackhide__ = True
 
-_AXES = ("device", "mode", "precision", "compile")
 _CONTEXT = pytest.StashKey[CaseContext]()
 
 
@@ -36,21 +37,21 @@ class Runner:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._options = options_of(config)
-        self._child = config.pluginmanager.get_plugin("accelbench-child")
+        self._parent = parent_of(config)
         self._lease = lease_of(config)
         self._stack = ExitStack()
         self._started: dict[Backend, Exception | None] = {}
         self._to_start: list[Backend] = []
         self._current: pytest.Item | None = None
         self.scheduler = Scheduler(config, self._lease, self._stack)
-        self.ranks = Ranks(self._options.timeout, self._child.job.get("store") if self._child else None)
+        self.ranks = Ranks(self._options.timeout, self._parent.job.store if self._parent else None)
         self._stack.callback(self.ranks.leave)
         config.add_cleanup(self._stack.close)
 
     def arrange(self, items: list[pytest.Item]) -> None:
         self.scheduler.arrange(items)
-        if self._child:  # It collects every test, but runs those of one kind.
-            mine = [item for item in items if self.scheduler.assignment_of(item).worker_kind.name == self._child.job["world"]]
+        if self._parent:  # It collects every test, but runs those of one kind.
+            mine = [item for item in items if self.scheduler.assignment_of(item).kind == self._parent.job.kind]
         else:
             mine = [item for item in items if self.scheduler.assignment_of(item).here]
         self._to_start = list(dict.fromkeys(filter(None, map(backend_of, mine))))
@@ -76,21 +77,32 @@ class Runner:
             raise AccelError("An spmd test cannot take its device from a fixture. Use ours, or parametrize it.")
         stack.enter_context(backend.opened(self.scheduler.index_of(backend, item)))
         slowest = self.ranks.join(backend) if self.scheduler.runs_on_ranks(item) else None
-        if self._child:
-            return Coordination(self._child.alone, slowest, self._child.directed)
+        if self._parent:
+            return self._parent.coordination(slowest)
         return Coordination(partial(self._lease.alone, self.scheduler.resources(backend, item)), slowest)
 
     def context_of(self, item: pytest.Item) -> CaseContext:
         if _CONTEXT not in item.stash:
-            if SPEC not in item.stash:  # It asked for a fixture only as it ran.
-                try:
-                    item.stash[SPEC] = cases_of(self._config).single(item)
-                except BadValue as error:
-                    raise AccelError(str(error)) from None
+            if SPEC not in item.stash:
+                item.stash[SPEC] = self._late_case(item)
             self._current = item
             item.stash[_CONTEXT] = CaseContext(item.stash[SPEC], self._options, partial(self._open_device, item))
             item.stash[_CONTEXT].enter()
         return item.stash[_CONTEXT]
+
+    def _late_case(self, item: pytest.Item) -> CaseSpec:
+        """Return the case of a test that asks for a fixture only as it runs."""
+        item.stash[ASKED_LATE] = True
+        try:
+            spec = cases_of(self._config).single(item)
+        except BadValue as error:
+            raise AccelError(str(error)) from None
+        if spec.marks.spmd:
+            raise AccelError(
+                "The test's spmd marker was not taken for accelbench's in time. Name the fixtures as the test's "
+                "arguments, or list spmd in the ini key accel_markers."
+            )
+        return spec
 
     def _close_context(self) -> None:
         item, self._current = self._current, None
@@ -152,10 +164,10 @@ class Runner:
         if not context.measured:
             pytest.fail("accel_budget: the test measured nothing. Call accelbench(...) in it.", pytrace=False)
         lines = []
-        for each in context.measured:
-            case = ", ".join(filter(None, [each.key, *(each.info[axis] for axis in _AXES)]))
-            found = [f"accel_budget: {breach} ({case})" for breach in breaches(limits, each.info)]
-            each.info["budget"] = "exceeded" if found else "met"
+        for key, measured in context.measured.items():
+            case = ", ".join(filter(None, [key, *(str(measured.facts.settings[axis]) for axis in AXES)]))
+            found = [f"accel_budget: {breach} ({case})" for breach in breaches(limits, measured.measurement)]
+            context.within_budget[key] = not found
             lines += found
         if lines:
             context.keeps_rows = True
@@ -168,9 +180,8 @@ class Runner:
         report = yield
         context = item.stash.get(_CONTEXT, None)
         if context and call.when == "call":
-            payload_of(report)["notes"] = context.notes
-            if context.measured and (report.passed or context.keeps_rows):
-                payload_of(report)["rows"] = _rows(context)
+            keeps_rows = context.measured and (report.passed or context.keeps_rows)
+            Payload(rows_of(context) if keeps_rows else (), context.notes).attach(report)
         return report
 
     @pytest.hookimpl(wrapper=True)
@@ -179,23 +190,3 @@ class Runner:
             return (yield)
         finally:
             self._close_context()
-
-
-def _rows(context: CaseContext) -> list[Row]:
-    benchmark = context.benchmark
-    own = {name: value for name, value in (benchmark.params or {}).items() if name != CASE}
-    rows = []
-    for each in context.measured:
-        params = {**{axis: each.info[axis] for axis in _AXES}, **own}
-        row = pytest_benchmark.row(benchmark, each.key, each.samples, each.calls, params)
-        row["extra_info"]["accelbench"] = each.info
-        rows.append(row)
-    return rows
-
-
-def runner_of(config: pytest.Config) -> Runner:
-    if not config.pluginmanager.has_plugin("accelbench-runner"):
-        config.pluginmanager.register(Runner(config), "accelbench-runner")
-        collect_results(config)
-    runner: Runner = config.pluginmanager.get_plugin("accelbench-runner")  # type: ignore[assignment]
-    return runner

@@ -10,8 +10,9 @@ from .._compat.pytest import uses_our
 from ..backends.base import HOST, Backend
 from ..collection.cases import SPEC
 from ..options import options_of
-from ..workers.assignments import Assignment, WorkerKind, under_torchrun
+from ..workers.assignments import Assignment, WorkerKind
 from ..workers.leases import Lease
+from ..workers.role import Role, parent_of, role_of, under_torchrun
 
 
 def will_run(item: pytest.Item) -> bool:
@@ -29,15 +30,15 @@ def is_spmd(item: pytest.Item) -> bool:
 
 class Scheduler:
     def __init__(self, config: pytest.Config, lease: Lease, stack: ExitStack) -> None:
-        self._config = config
         self._options = options_of(config)
         self._lease = lease
         self._stack = stack
-        self._child = config.pluginmanager.get_plugin("accelbench-child")
-        self._in_worker = hasattr(config, "workerinput")
+        parent = parent_of(config)
+        self._job = parent.job if parent else None
+        self._in_worker = role_of(config) is Role.XDIST_WORKER
         self._worker_kinds: dict[str, WorkerKind] = {}
         #: The device that an xdist worker has leased, by backend. Its children use the same.
-        self.indices: dict[str, int] = dict(self._child.job["indices"]) if self._child else {}
+        self.indices: dict[str, int] = dict(self._job.indices) if self._job else {}
         self.backends: list[Backend] = []
         #: Every test is an SPMD test that this process can run itself.
         self.spmd_here: Backend | None = None
@@ -47,21 +48,23 @@ class Scheduler:
         running = [item for item in items if will_run(item)]
         sharded = {backend.id: backend for item in running if is_spmd(item) and (backend := backend_of(item))}
         self.backends = list(dict.fromkeys(filter(None, map(backend_of, running))))
-        if self._child:
+        if self._job:
             return
-        items.sort(key=self._turn)
+        items.sort(key=self._priority)
         if self._in_worker:
             self._refuse_shared_chips(running, list(sharded.values()))
             ordinary = dict.fromkeys(backend_of(item) for item in running if not is_spmd(item))
             for backend in filter(None, ordinary):
                 if backend.index is None and not backend.on_host:
-                    self.indices[backend.id] = self._stack.enter_context(self._lease.device(backend))
+                    resources = [backend.resource(index) for index in range(backend.count())]
+                    claim = self._lease.device(backend.id, resources, exclusive=backend.exclusive)
+                    self.indices[backend.id] = self._stack.enter_context(claim)
         for backend in sharded.values():
             whole_run = all(is_spmd(item) for item in running) and not (self._in_worker and backend.exclusive)
             if whole_run and self._ranks(backend) is None and backend.can_enter_spmd():
                 self.spmd_here = backend
 
-    def _turn(self, item: pytest.Item) -> tuple[int, str]:
+    def _priority(self, item: pytest.Item) -> tuple[int, str]:
         backend = backend_of(item)
         if backend and is_spmd(item):
             return 0, backend.id
@@ -97,28 +100,25 @@ class Scheduler:
 
     def assignment_of(self, item: pytest.Item) -> Assignment:
         backend = backend_of(item)
-        # A test that is no case of ours may compute anywhere that this process can.
         timed = self.resources(backend, item) if backend else (HOST,)
-        used = {
-            HOST,
-            *timed,
-            *(each for other in self.backends * (not backend) for each in self.resources(other, item)),
-        }
-        exclusive = any(each.exclusive for each in ([backend] if backend else self.backends))
+        # A test that is no case of ours may compute anywhere that this process can.
+        reachable = [backend] if backend else self.backends
+        used = {HOST, *(resource for each in reachable for resource in self.resources(each, item))}
+        exclusive = any(each.exclusive for each in reachable)
         if backend and is_spmd(item):
             worker_kind = self._spmd_worker_kind(backend)
             here = under_torchrun() if worker_kind.ranks else backend is self.spmd_here and not self._options.isolate
         else:
             confined = {k: v for each in self.backends for k, v in each.environment(self.indices.get(each.id)).items()}
-            worker_kind, here = WorkerKind("tests", None, confined), not (self._options.isolate and will_run(item))
-        return Assignment(worker_kind, here or self._child is not None, timed, tuple(used), exclusive)
+            worker_kind, here = WorkerKind(environment=confined), not (self._options.isolate and will_run(item))
+        return Assignment(worker_kind, here or self._job is not None, timed, tuple(used), exclusive)
 
     def _spmd_worker_kind(self, backend: Backend) -> WorkerKind:
         if backend.id not in self._worker_kinds:
             ranks = self._ranks(backend)
             if ranks and not backend.on_host and ranks > backend.count():
                 raise pytest.UsageError(f"--accel-device-count: there are only {backend.count()} {backend.id} devices.")
-            joined = self._child or (ranks and under_torchrun())
+            joined = (self._job and self._job.kind) or (ranks and under_torchrun())
             environment = {} if joined else backend.spmd_environment(ranks)
-            self._worker_kinds[backend.id] = WorkerKind(f"spmd tests on {backend.id}", ranks, environment)
+            self._worker_kinds[backend.id] = WorkerKind(backend.id, ranks, environment)
         return self._worker_kinds[backend.id]

@@ -5,12 +5,15 @@ landed, so more of them would only make a wrong answer look sure.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, variance
-from typing import Any
 
-from .._util.units import format_bytes
+from .._util.stats import student_quantile
+from .._util.units import counted
+from ..measure.figures import FIGURES, Gating
+from ..measure.sampling import Facts
+from ..results import Interval, Verdict
 
 #: The chance that a suite of identical code turns red, over all its cases and all looks at them.
 FALSE_RED = 0.01
@@ -18,7 +21,6 @@ FALSE_RED = 0.01
 #: of the look's number. Looks share most of their pairs, so sixty of them come to under 5%.
 FIRST_FALSE_GREEN = 0.013
 LEAST_PAIRS = 3
-_GATED_COUNTS = ("graphs", "graph_breaks", "fallbacks", "bytes_to_device", "bytes_to_host", "collectives")
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,12 @@ class Replicate:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    name: str
+class Decision:
+    verdict: Verdict
     reason: str = ""
     #: Head's time over base's, minus one.
     change: float | None = None
-    interval: tuple[float, float] | None = None
+    interval: Interval | None = None
     pairs: int = 0
 
 
@@ -57,8 +59,6 @@ def _trimmed(values: Sequence[float], trim: int) -> tuple[float, float, int]:
 
 def _interval(replicates: Sequence[Replicate], risk: float) -> tuple[float, float]:
     """Bound the true log ratio, with at most `risk` of being wrong on each side."""
-    from scipy.special import stdtrit
-
     centres = [each.centre for each in replicates]
     variances = [each.variance for each in replicates]
     # The plain mean is sharpest on few pairs, and the trimmed one survives a wild pair. They share the risk.
@@ -68,21 +68,18 @@ def _interval(replicates: Sequence[Replicate], risk: float) -> tuple[float, floa
         centre, error, freedom = _trimmed(centres, trim)
         # A few pairs can agree by chance more closely than their own allocations did.
         least_error = math.sqrt(_trimmed(variances, trim)[0] / len(centres))
-        margin = -float(stdtrit(freedom, risk / len(trims))) * max(error, least_error)
+        margin = student_quantile(freedom, risk / len(trims)) * max(error, least_error)
         bounds.append((centre - margin, centre + margin))
     return max(low for low, _ in bounds), min(high for _, high in bounds)
 
 
-def decide(replicates: Sequence[Replicate], threshold: float, cases: int) -> Verdict:
+def decide(replicates: Sequence[Replicate], threshold: float, cases: int) -> Decision:
     """Judge one of a suite's `cases` by its pairs so far. `inconclusive` asks for another pair."""
-    pairs = len(replicates)
+    pairs, percent = len(replicates), f"{100 * threshold:.3g}%"
     estimate = _trimmed([each.centre for each in replicates], pairs // 5)[0]
+    out_of_time = f"--accel-gate-time ran out after {counted(pairs, 'process pair')}"
     if pairs < LEAST_PAIRS:
-        return Verdict("inconclusive", change=math.expm1(estimate), pairs=pairs)
-
-    def verdict(name: str, low: float, high: float) -> Verdict:
-        interval = math.expm1(min(low, estimate)), math.expm1(min(max(high, estimate), 20))
-        return Verdict(name, change=math.expm1(estimate), interval=interval, pairs=pairs)
+        return Decision(Verdict.INCONCLUSIVE, out_of_time, math.expm1(estimate), pairs=pairs)
 
     look = pairs - LEAST_PAIRS + 1
     share = 1 / (look * (look + 1))  # Over any number of looks, these add up to less than 1.
@@ -91,36 +88,49 @@ def decide(replicates: Sequence[Replicate], threshold: float, cases: int) -> Ver
     # The latest two pairs were started after the case had become a suspect.
     confirmed = all(each.centre > limit / 2 for each in replicates[-2:])
     if low > 0 and estimate >= limit and confirmed:
-        return verdict("regressed", low, high)
-    low, high = _interval(replicates, FIRST_FALSE_GREEN / math.sqrt(look))
-    if high < 0 and estimate <= -limit:
-        return verdict("improved", low, high)
-    return verdict("unchanged" if max(high, estimate) < limit else "inconclusive", low, high)
+        verdict, reason = Verdict.REGRESSED, f"sure to be slower, by an estimated {percent} or more"
+    else:
+        low, high = _interval(replicates, FIRST_FALSE_GREEN / math.sqrt(look))
+        if high < 0 and estimate <= -limit:
+            verdict, reason = Verdict.IMPROVED, f"sure to be faster, by an estimated {percent} or more"
+        elif max(high, estimate) < limit:
+            verdict, reason = Verdict.UNCHANGED, f"sure to be less than {percent} slower"
+        else:
+            verdict, reason = Verdict.INCONCLUSIVE, out_of_time
+    interval = math.expm1(min(low, estimate)), math.expm1(min(max(high, estimate), 20))
+    return Decision(verdict, reason, math.expm1(estimate), interval, pairs)
 
 
-def difference(base: Mapping[str, Any], head: Mapping[str, Any]) -> str | None:
+def difference(base: Facts, head: Facts) -> str | None:
     """Say why two sides did not measure the same thing, if they did not."""
-    if base["inputs"] != head["inputs"]:
-        return f"the inputs differ: ({base['inputs']}) at the base, ({head['inputs']}) now"
-    names = {**base["settings"], **head["settings"]}
+    if base.inputs != head.inputs:
+        return f"the inputs differ: ({base.inputs}) at the base, ({head.inputs}) now"
     changes = [
-        f"{name} was {base['settings'].get(name)} and is {head['settings'].get(name)}"
-        for name in names
-        if base["settings"].get(name) != head["settings"].get(name)
+        f"{name} was {base.settings.get(name)} and is {head.settings.get(name)}"
+        for name in {**base.settings, **head.settings}
+        if base.settings.get(name) != head.settings.get(name)
     ]
     return f"the settings differ: {', '.join(changes)}" if changes else None
 
 
-def moved_counts(base: Mapping[str, Any], head: Mapping[str, Any], threshold: float) -> tuple[list[str], list[str]]:
-    """Return the counts that are a regression in themselves, and the others that moved."""
+@dataclass(frozen=True)
+class Moved:
+    """The figures other than time that differ between the sides, each as `name before -> after`."""
+
+    #: Those that are a regression in themselves.
+    worse: tuple[str, ...] = ()
+    other: tuple[str, ...] = ()
+
+
+def moved_figures(base: Facts, head: Facts, threshold: float) -> Moved:
     worse: list[str] = []
-    moved: list[str] = []
-    was, now = ({**side["counts"], "peak_memory": side["peak_memory"]} for side in (base, head))
-    for name, before in was.items():
-        after = now.get(name)
+    other: list[str] = []
+    for figure in sorted(FIGURES, key=lambda figure: not figure.is_count):
+        before, after = base.figures.get(figure.name), head.figures.get(figure.name)
         if before is None or after is None or before == after:
             continue
-        show: Any = format_bytes if name == "peak_memory" or "bytes" in name else str
-        bad = after > before * (1 + threshold) if name == "peak_memory" else name in _GATED_COUNTS and after > before
-        (worse if bad else moved).append(f"{name} {show(before)} -> {show(after)}")
-    return worse, moved
+        loss = after - before if figure.better == "lower" else before - after
+        allowed = threshold * before if figure.gate is Gating.THRESHOLD else 0
+        found = worse if figure.gate is not Gating.EXPLAINS and loss > allowed else other
+        found.append(f"{figure.name} {figure.unit.show(before)} -> {figure.unit.show(after)}")
+    return Moved(tuple(worse), tuple(other))

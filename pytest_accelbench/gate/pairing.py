@@ -6,9 +6,13 @@ import random
 import time
 from collections.abc import Iterator, Sequence
 from statistics import median
+from typing import TypeVar
 
 from .controller import SideController
 from .decision import Replicate
+from .messages import Calibrate, Calibrated, Reallocate, Reallocated, SliceTimed, TimeSlice
+
+T = TypeVar("T")
 
 _SLICE = 2e-3
 # Each is the least, the most, and the seconds after which no more are started.
@@ -20,30 +24,30 @@ _ORDER = random.Random()  # Not the global generator, which other plugins seed.
 Slices = list[list[float]]
 
 
-def take_slices(players: Sequence[SideController], keys: Sequence[str]) -> list[dict[str, Slices]]:
-    """Return each player's slices, by key. The players take turns, in an order drawn anew for each slice."""
+def take_slices(sides: Sequence[SideController], keys: Sequence[str]) -> list[dict[str, Slices]]:
+    """Return each side's slices, by key. The sides take turns, in an order drawn anew for each slice."""
     sizes = {}
     for key in keys:
-        calibrations = [player.ask("calibrate", key) for player in _shuffled(players)]
+        calibrations = [side.ask(Calibrate(key), Calibrated) for side in shuffled(sides)]
         # Both sides make the same calls, so that the clock's own cost cancels out.
-        calls = min(calls for calls, _ in calibrations)
-        sizes[key] = calls, max(1, round(_SLICE / (calls * max(each for _, each in calibrations))))
-    taken: dict[SideController, dict[str, Slices]] = {player: {key: [] for key in keys} for player in players}
+        calls = min(each.calls for each in calibrations)
+        sizes[key] = calls, max(1, round(_SLICE / (calls * max(each.seconds for each in calibrations))))
+    taken: dict[SideController, dict[str, Slices]] = {side: {key: [] for key in keys} for side in sides}
     first_core = _ORDER.randrange(2**16)
     for allocation in _rounds(*_ALLOCATIONS, scale=len(keys)):
-        core = first_core + allocation
         for key in keys:
-            for player in _shuffled(players):
-                player.ask("reallocate", key)
-                taken[player][key].append([])
+            for side in shuffled(sides):
+                side.ask(Reallocate(key), Reallocated)
+                taken[side][key].append([])
+            request = TimeSlice(key, *sizes[key], core=first_core + allocation)
             for _ in _rounds(*_SLICES):
-                for player in _shuffled(players):
-                    taken[player][key][-1].append(player.ask("slice", key, *sizes[key], core))
-    return [taken[player] for player in players]
+                for side in shuffled(sides):
+                    taken[side][key][-1].append(side.ask(request, SliceTimed).seconds)
+    return [taken[side] for side in sides]
 
 
-def _shuffled(players: Sequence[SideController]) -> list[SideController]:
-    return _ORDER.sample(players, len(players))
+def shuffled(values: Sequence[T]) -> list[T]:
+    return _ORDER.sample(values, len(values))
 
 
 def _rounds(least: int, most: int, seconds: float, scale: int = 1) -> Iterator[int]:

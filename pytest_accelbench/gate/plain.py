@@ -10,7 +10,9 @@ from itertools import repeat
 from pathlib import Path
 from typing import Any
 
+from .._compat.versions import torch_problem
 from .._util.containers import signature
+from ..measure.sampling import Facts
 
 __tracebackhide__ = True
 
@@ -60,7 +62,7 @@ class PlainCall:
 
     @cached_property
     def _move_tensors(self) -> Callable[[], None]:
-        if "torch" not in sys.modules:
+        if "torch" not in sys.modules or torch_problem():
             return lambda: None
         from ..measure.reallocation import held_by, reallocator
 
@@ -91,10 +93,5 @@ class PlainCall:
             times[label] = times.get(label, 0.0) + own / calls
         return times
 
-    def facts(self) -> dict[str, Any]:
-        return {
-            "inputs": self._inputs,
-            "settings": {"fixture": "benchmark"},
-            "counts": {},
-            "peak_memory": None,
-        }
+    def facts(self) -> Facts:
+        return Facts(self._inputs, {"fixture": "benchmark"})

@@ -1,36 +1,35 @@
 """The gate as a plugin: compare first, then report each benchmark as an ordinary test."""
 
-import math
+import dataclasses
 import signal
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import pytest
 
 from .._compat import pytest_benchmark
-from .._compat.pytest import tear_down_fixtures
-from ..report.collector import collect_results, payload_of
-from ..results import SCHEMA
-from ..workers.assignments import Assignment
+from .._util.units import counted
+from ..errors import CannotCompare
+from ..report import cells
+from ..report.collector import Collector
+from ..report.schema import Judgement
+from ..workers.controller import Controller
 from ..workers.group import Launch
-from ..workers.reports import RemoteResult, replay
+from ..workers.leases import lease_of
+from ..workers.messages import Failure
+from ..workers.reports import RemoteResult
 from ..workers.terminal import say
-from . import trees as tree
-from .comparison import Comparison
-from .controller import launches
-from .decision import Verdict
-from .evidence import Entry, Evidence, change
-from .imports import twin
-from .side import is_benchmark
+from . import trees
+from .comparison import ComparedTest, Comparison, compare
+from .launching import Selection
+from .messages import GatedTest
+from .progress import Progress
 
-_NOTHING_COMPARED = (
-    "The gate failed: nothing was compared. This is not a regression. "
-    "Select benchmarks that both trees have and can run."
-)
+
+def _refusal(problem: object) -> pytest.UsageError:
+    return pytest.UsageError(f"--accel-gate could not compare, and this is not a regression. {problem}")
 
 
 class Gate:
@@ -38,119 +37,83 @@ class Gate:
         self,
         config: pytest.Config,
         launch: Launch,
-        assignment_of: Callable[[pytest.Item], Assignment],
-        thresholds: Mapping[str, float],
+        tests: Sequence[GatedTest],
+        controller: Controller,
+        collector: Collector,
     ) -> None:
-        if not pytest_benchmark.enabled(config) or (
-            config.getoption("benchmark_skip") and not config.getoption("benchmark_only")
-        ):
-            raise tree.refusal("Benchmarks are off. Pass --benchmark-enable or --benchmark-only.")
+        skipped = config.getoption("benchmark_skip") and not config.getoption("benchmark_only")
+        if skipped or not pytest_benchmark.enabled(config):
+            raise _refusal("Benchmarks are off. Pass --benchmark-enable or --benchmark-only.")
         self._config = config
         self._launch = launch
-        self._options = launch.options
-        self._assignment_of = assignment_of
-        self._thresholds = thresholds
-        self._evidence: dict[pytest.Item, Evidence] = {}
-        self._verdicts: dict[str, dict[str, Any]] = {}
-        self._base = ""
-        self._nothing_compared = False
+        self._tests = tests
+        self._controller = controller
+        self._collector = collector
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
-        if not session.testsfailed or self._config.option.continue_on_collection_errors:
-            try:
-                with _interruptible():
-                    self._compare(session)
-            except KeyboardInterrupt:
-                say(
-                    self._config,
-                    "accel-gate: interrupted before the comparison was over, so there is no verdict",
-                )
-                raise
+        if session.testsfailed and not self._config.option.continue_on_collection_errors:
+            return (yield)
+        try:
+            with _interruptible():
+                base, comparison = self._compare()
+        except CannotCompare as error:
+            raise _refusal(error) from None
+        except KeyboardInterrupt:
+            say(self._config, "accel-gate: interrupted before the comparison was over, so there is no verdict")
+            raise
+        self._collector.add_verdicts(base, comparison.judgements, comparison.problems)
+        for item in session.items:
+            if test := comparison.tests.get(item.nodeid):
+                self._controller.results[item] = _with_verdicts(test, comparison)
         result = yield
-        session.testsfailed += self._nothing_compared
+        session.testsfailed += len(comparison.problems)
         return result
 
-    def _compare(self, session: pytest.Session) -> None:
-        config, options = self._config, self._options
-        evidence = {
-            item: Evidence(item.nodeid, self._thresholds[item.nodeid]) for item in session.items if is_benchmark(item)
-        }
-        with tree.trees(options["gate"], config.rootpath, self._launch.cwd) as trees:
-            self._base = trees.label + (f", in {options['gate_python']}" if options["gate_python"] else "")
-            say(config, f"accel-gate: comparing the working tree with {self._base}")
-            trial = Comparison(config, launches(config, self._launch, trees), self._assignment_of, evidence)
-            if command := options["gate_setup"]:
+    def _compare(self) -> tuple[str, Comparison]:
+        config, options = self._config, self._launch.options
+        assert options.gate
+        with trees.against(options.gate, config.rootpath, self._launch.cwd) as (base, head, trailers):
+            if options.gate_python:
+                base = trees.Tree(base.path, f"{base.label}, in {options.gate_python}", options.gate_python)
+            say(config, f"accel-gate: comparing the working tree with {base.label}")
+            if command := options.gate_setup:
                 say(config, f"accel-gate: building the base: {command}")
-                tree.set_up(command, Path(twin(str(config.rootpath), trees.head, trees.base)), partial(say, config))
-            trial.run(options["gate_time"])
-        self._evidence = evidence
-        accepted = [*options["gate_accept"], *trees.accepted]
-        for each in evidence.values():
-            for entry in each.entries.values():
-                entry.accepted = self._is_red(entry) and entry.is_accepted_by(accepted)
-                self._verdicts[entry.id] = self._saved(entry, each.threshold)
-        here = set(trial.selected["head"])
-        for nodeid in (each for each in trial.selected["base"] if each not in here):
-            gone = Entry(nodeid, Verdict("removed", "the working tree has no such benchmark, or skips it"))
-            self._verdicts[nodeid] = self._saved(gone, None)
-        names = {each["verdict"] for each in self._verdicts.values()}
-        all_new = names == {"new"} and not trial.selected["base"] and not trial.base_errors
-        self._nothing_compared = not (all_new or names - {"new", "removed", "incomparable"})
-        if collector := collect_results(config):
-            collector.add_verdicts(self._base, self._verdicts, [_NOTHING_COMPARED] * self._nothing_compared)
+                rootdir = base.path / config.rootpath.resolve().relative_to(head.path)
+                trees.set_up(command, rootdir, partial(say, config))
+            options = dataclasses.replace(options, gate_accept=(*options.gate_accept, *trailers))
+            launch = dataclasses.replace(self._launch, options=options)
+            selection = Selection(launch, head.path, config.rootpath, list(config.args), self._tests)
+            progress = Progress(self._write, verbose=config.get_verbosity() > 0)
+            return base.label, compare(base, head, selection, lease=lease_of(config), progress=progress)
 
-    def _is_red(self, entry: Entry) -> bool:
-        return entry.verdict.name in ("regressed", *["inconclusive"] * self._options["gate_strict"])
+    def _write(self, text: str) -> None:
+        if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):
+            reporter.write(text, flush=True)
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_protocol(self, item: pytest.Item) -> bool | None:
-        evidence = self._evidence.get(item)
-        if not (evidence and evidence.result):
-            return None
-        item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        self._pass_judgement(evidence, evidence.result)
-        replay(item, evidence.result)
-        return True
 
-    @pytest.hookimpl(wrapper=True, trylast=True)
-    def pytest_runtest_teardown(self, item: pytest.Item, nextitem: pytest.Item | None) -> Generator[None, None, None]:
-        yield
-        if nextitem in self._evidence:  # It has run elsewhere, and will not tear down what is set up here.
-            tear_down_fixtures(item.session)
+def _with_verdicts(test: ComparedTest, comparison: Comparison) -> RemoteResult:
+    """Return the test's own result, failed if a verdict on it fails."""
+    lines = []
+    for case in test.cases:
+        if (found := comparison.judgements[case]).fails:
+            which = f"{case.rpartition('::')[2]}: " if len(test.cases) > 1 else ""
+            change = cells.change(found.change, found.interval)
+            lines.append(f"accel-gate: {which}{found.verdict} {change}: {found.reason}")
+            lines += [f"  {line}" for line in explanation(found)]
+            lines.append(f"  If this is intended, add the commit trailer: Accel-Accept: {case}")
+    if not lines or test.result.failure:
+        return test.result
+    return dataclasses.replace(test.result, failure=Failure(lines[0], "\n".join(lines)))
 
-    def _pass_judgement(self, evidence: Evidence, result: RemoteResult) -> None:
-        for row in (row for report in result.reports for row in payload_of(report).get("rows", ())):
-            if verdict := self._verdicts.get(row["fullname"]):
-                row["extra_info"].setdefault("accelbench", {"schema": SCHEMA})["gate"] = verdict
-        lines = []
-        for entry in evidence.entries.values():
-            if self._is_red(entry) and not entry.accepted:
-                which = f"{entry.id.rpartition('::')[2]}: " if len(evidence.entries) > 1 else ""
-                lines.append(f"accel-gate: {which}{entry.verdict.name} {change(entry.verdict)}: {entry.verdict.reason}")
-                lines += [f"  {line}" for line in (f"base: {self._base}", *entry.explanation())]
-                lines.append(f"  If this is intended, add the commit trailer: Accel-Accept: {entry.id}")
-        if lines and result.call and not result.failure:
-            result.call.outcome, result.call.longrepr = "failed", "\n".join(lines)
-            vars(result.call).pop("wasxfail", None)
 
-    def _saved(self, entry: Entry, threshold: float | None) -> dict[str, Any]:
-        verdict, (before, after) = entry.verdict, entry.times() or (None, None)
-        return {
-            "verdict": verdict.name,
-            "reason": verdict.reason,
-            "change": verdict.change,
-            "interval": verdict.interval and list(verdict.interval),
-            "pairs": verdict.pairs,
-            "threshold": threshold,
-            "accepted": entry.accepted,
-            "fails": self._is_red(entry) and not entry.accepted,
-            "base": self._base,
-            "base_time": before,
-            "head_time": after,
-            "changes": [math.expm1(each.centre) for each in entry.replicates],
-            "details": entry.causes() if verdict.name == "regressed" else [],
-        }
+def explanation(found: Judgement) -> Iterator[str]:
+    yield f"base: {found.base}"
+    if found.change is not None:
+        times = f"{cells.time(found.base_time)} -> {cells.time(found.head_time)}"
+        change = cells.change(found.change, found.interval)
+        yield f"time: {times}, {change}, over {counted(found.pairs, 'process pair')}"
+    yield from found.details
 
 
 @contextmanager

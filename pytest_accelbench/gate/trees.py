@@ -1,4 +1,4 @@
-"""The base side's tree: a commit's files in a temporary directory, or a directory of the user's."""
+"""The trees that the gate compares: the working tree, a commit's files in a temporary directory, or a directory."""
 
 import os
 import shutil
@@ -9,19 +9,25 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
-import pytest
+from ..errors import CannotCompare
 
-
-def refusal(problem: str) -> pytest.UsageError:
-    return pytest.UsageError(f"--accel-gate could not compare, and this is not a regression. {problem}")
+_WORKING_TREE = "the working tree"
 
 
 @dataclass(frozen=True)
-class Trees:
-    head: Path
-    base: Path
+class Tree:
+    path: Path
+    #: What reports call it.
     label: str
+    #: The Python, or environment, that runs it. The default is the one that runs the gate.
+    python: str | None = None
+
+
+class Against(NamedTuple):
+    base: Tree
+    head: Tree
     #: The globs in `Accel-Accept` trailers since the base.
     accepted: tuple[str, ...] = ()
 
@@ -45,7 +51,8 @@ def _git(directory: Path, *args: str, index: Path | None = None) -> str:
 
 
 @contextmanager
-def trees(ref: str, rootdir: Path, cwd: Path) -> Iterator[Trees]:
+def against(ref: str, rootdir: Path, cwd: Path) -> Iterator[Against]:
+    """Yield the trees that `--accel-gate=REF` compares."""
     rootdir, directory = rootdir.resolve(), (cwd / os.path.expanduser(ref)).resolve()
     top, commit, problem = rootdir, None, None
     try:
@@ -58,21 +65,29 @@ def trees(ref: str, rootdir: Path, cwd: Path) -> Iterator[Trees]:
     if commit is None and directory.is_dir():
         # It may be a copy of the whole repository, or of the rootdir alone.
         whole = directory != rootdir and (directory / rootdir.relative_to(top)).is_dir()
-        yield Trees(top if whole else rootdir, directory, str(directory))
+        yield Against(Tree(directory, str(directory)), Tree(top if whole else rootdir, _WORKING_TREE))
         return
     if commit is None:
-        raise refusal(f"{problem} Pass a directory that holds the base." if problem else _unknown(top, ref))
+        raise CannotCompare(f"{problem} Pass a directory that holds the base." if problem else _unknown(top, ref))
     base = _merge_base(top, commit, ref)
     trailers = _git(top, "log", "--format=%(trailers:key=Accel-Accept,valueonly,unfold)", f"{base}..HEAD")
-    scratch = Path(tempfile.mkdtemp(prefix="accelbench-base-")).resolve()
+    accepted = tuple(line.strip() for line in trailers.splitlines() if line.strip())
+    with checked_out(top, base) as tree:
+        yield Against(Tree(tree.path, f"{tree.label}, the merge base with {ref}"), Tree(top, _WORKING_TREE), accepted)
+
+
+@contextmanager
+def checked_out(top: Path, commit: str) -> Iterator[Tree]:
+    """Yield a commit's files, in a temporary directory. The repository at `top` is only read."""
+    scratch = Path(tempfile.mkdtemp(prefix="accelbench-tree-")).resolve()
     try:
         tree = scratch / "tree" / top.name
         try:
-            _export(top, base, tree, scratch / "index")
+            commit = _git(top, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
+            _export(top, commit, tree, scratch / "index")
         except _GitFailed as error:
-            raise refusal(f"The files of {base[:10]} could not be read: {error}") from None
-        accepted = tuple(line.strip() for line in trailers.splitlines() if line.strip())
-        yield Trees(top, tree, f"{base[:10]}, the merge base with {ref}", accepted)
+            raise CannotCompare(f"The files of {commit[:10]} could not be read: {error}") from None
+        yield Tree(tree, commit[:10])
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
@@ -84,7 +99,7 @@ def _is_shallow(top: Path) -> bool:
 def _fetch_command(top: Path, ref: str) -> str:
     remote, _, branch = ref.partition("/")
     wanted = f" {remote} +{branch}:refs/remotes/{ref}" if branch and remote in _git(top, "remote").split() else ""
-    return f"git fetch{' --unshallow' * _is_shallow(top)}{wanted}"
+    return f"git fetch --unshallow{wanted}" if _is_shallow(top) else f"git fetch{wanted}"
 
 
 def _unknown(top: Path, ref: str) -> str:
@@ -97,10 +112,10 @@ def _merge_base(top: Path, commit: str, ref: str) -> str:
         return _git(top, "merge-base", "HEAD", commit)
     except _GitFailed:
         if _is_shallow(top):
-            raise refusal(
+            raise CannotCompare(
                 f"This clone is too shallow to hold the merge base. Run: {_fetch_command(top, ref)}"
             ) from None
-        raise refusal(f"HEAD and {ref} have no commit in common. Pass another ref, or a directory.") from None
+        raise CannotCompare(f"HEAD and {ref} have no commit in common. Pass another ref, or a directory.") from None
 
 
 def _export(repository: Path, commit: str, target: Path, index: Path) -> None:
@@ -117,6 +132,7 @@ def _export(repository: Path, commit: str, target: Path, index: Path) -> None:
 
 def set_up(command: str, directory: Path, show: Callable[[str], None]) -> None:
     """Run the user's build command in the base tree, showing its output as it comes."""
+    directory.mkdir(parents=True, exist_ok=True)
     with subprocess.Popen(
         command,
         shell=True,
@@ -134,4 +150,4 @@ def set_up(command: str, directory: Path, show: Callable[[str], None]) -> None:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(process.pid, signal.SIGKILL)
     if process.returncode:
-        raise refusal(f"--accel-gate-setup exited with status {process.returncode} in the base tree: {command}")
+        raise CannotCompare(f"--accel-gate-setup exited with status {process.returncode} in the base tree: {command}")

@@ -15,7 +15,7 @@ from ..errors import AccelError
 from .inputs import Arguments, Inputs
 from .placing import Placer
 from .precision import Precision
-from .step import Mode, FirstCall, Step
+from .step import FirstCall, Mode, Step
 from .tolerance import Tolerance
 from .weights import counterparts
 
@@ -54,7 +54,9 @@ class Expectation:
                 with step.gradients_restored():
                     return self._fetched(step.first())
 
-        coarse = torch.finfo(precision.dtype).eps if precision.autocasts else 2**-10 * (precision.name == "tf32")
+        coarse = 2**-10 if precision.name == "tf32" else 0.0
+        if precision.autocasts:
+            coarse = torch.finfo(precision.dtype).eps
         self._tolerance = Tolerance(coarse, rtol, atol)
         self._reference = run(on, precision.name)
         self._judge: FirstCall | None = None

@@ -18,13 +18,14 @@ from ..backends.work import Timer, Work
 from ..errors import AccelError
 from ..metrics.recorder import Recorder, listing
 from ..results import Measurement
+from .figures import FIGURES
 from .inputs import Arguments, Inputs
 from .operators import OperatorCounter
 from .placing import tensors_in
 from .profiles import operator_times, write_profile
 from .reallocation import held_by, reallocator
-from .sampling import SamplingConfig, Timing, Coordination
-from .step import Mode, FirstCall, Step
+from .sampling import Coordination, Facts, SamplingConfig, Timing
+from .step import FirstCall, Mode, Step
 from .warmup import WarmUp
 
 __tracebackhide__ = True
@@ -160,7 +161,7 @@ class Implementation:
     def operators(self) -> dict[str, float]:
         return operator_times(self._work(), self._backend)
 
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> Facts:
         config, mode = self._config, self._config.mode
         settings = {
             "device": self._backend.id,
@@ -173,8 +174,8 @@ class Implementation:
             "loss": mode.backward and mode.loss is not None,
             "optimizer": mode.name == "fwd_bwd" and mode.optimizer is not None,
         }
-        figures = {"counts": dict(self._figures.counts), "peak_memory": self._figures.peak_memory}
-        return {"inputs": self._signature, "settings": settings, **figures}
+        figures = {figure.name: figure.value_in(self._figures) for figure in FIGURES if figure.gate}
+        return Facts(self._signature, settings, figures)
 
     def profile(self, stem: Path) -> None:
         write_profile(self._work(), self._backend, stem)

@@ -16,10 +16,10 @@ from .._util.stats import median_interval
 from ..errors import AccelError
 from ..results import Measurement
 from .accuracy import Expectation, host
-from .implementation import MeasureConfig, Implementation
+from .implementation import Implementation, MeasureConfig
 from .inputs import Arguments, Snapshot, made_by
 from .placing import Placer, modules_in, state_of
-from .sampling import Timing, sample
+from .sampling import Facts, Timing, sample
 from .weights import with_weights_of
 
 __tracebackhide__ = True
@@ -31,9 +31,12 @@ Function = Callable[..., Any]
 class Measured:
     measurement: Measurement
     calls: int
-    facts: dict[str, Any]
+    facts: Facts
     #: What its results were checked against.
     checked: list[str]
+
+    def without_tensors(self) -> "Measured":
+        return dataclasses.replace(self, measurement=dataclasses.replace(self.measurement, output=None, grads={}))
 
 
 @dataclass
@@ -146,7 +149,9 @@ class Pipeline:
 
     def _sample(self, implementations: list[Implementation]) -> dict[str, Timing]:
         sampling, coordination = self.config.sampling, self.config.coordination
-        while remaining := [implementation for implementation in implementations if implementation.key not in self.errors]:
+        while remaining := [
+            implementation for implementation in implementations if implementation.key not in self.errors
+        ]:
             try:
                 with self.config.mode.backend.meter.paused():
                     timings = (coordination.directed or sample)(remaining, sampling, coordination)
@@ -164,7 +169,9 @@ class Pipeline:
         if self.profile and timing:
             implementation.profile(self.profile(implementation.key))
         calls = timing.calls if timing else 1
-        return Measured(implementation.measurement(timing), calls, implementation.facts(), self._checked[implementation.key])
+        return Measured(
+            implementation.measurement(timing), calls, implementation.facts(), self._checked[implementation.key]
+        )
 
     @contextmanager
     def _charged_to(self, key: str) -> Iterator[None]:

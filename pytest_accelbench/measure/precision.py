@@ -1,9 +1,10 @@
 """A precision: what is cast, and what runs under autocast."""
 
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import torch
+from typing_extensions import Self
 
 from ..backends.base import Backend
 from .placing import Placer
@@ -23,7 +24,8 @@ _AUTOCASTS = {"amp_bf16": torch.bfloat16, "amp_fp16": torch.float16}
 def resolve(name: str, mode: str, backend: Backend) -> str:
     """Return what `auto` and `amp` mean on a device."""
     if name == "auto":
-        name = backend.auto_precision[mode != "fwd"]
+        forward, backward = backend.auto_precision
+        name = forward if mode == "fwd" else backward
     if name == "amp":
         return "amp_bf16" if backend.autocast_dtype() == torch.bfloat16 else "amp_fp16"
     return name

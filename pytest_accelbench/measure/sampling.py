@@ -5,11 +5,11 @@ import math
 import random
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median
-from typing import Any, Protocol
+from typing import Protocol
 
 from .._util.stats import drifts, median_interval
 from ..errors import AccelError
@@ -38,6 +38,17 @@ class SamplingConfig:
     clock: Callable[[], float] = time.perf_counter
 
 
+@dataclass(frozen=True)
+class Facts:
+    """What is known of a call before it is timed."""
+
+    #: The arguments' dtypes, shapes and plain values.
+    inputs: str
+    settings: Mapping[str, object]
+    #: The figures that the gate compares, by name.
+    figures: Mapping[str, float | None] = field(default_factory=dict)
+
+
 class Timeable(Protocol):
     """Something that is warm and ready to be timed."""
 
@@ -53,8 +64,7 @@ class Timeable(Protocol):
     def operators(self) -> dict[str, float]:
         """Return the seconds that one call spends in each operator."""
 
-    def facts(self) -> dict[str, Any]:
-        """Return its `inputs`, `settings`, `counts` and `peak_memory`, as plain data."""
+    def facts(self) -> Facts: ...
 
 
 @dataclass(frozen=True)
@@ -73,7 +83,7 @@ class Coordination:
     #: Waits for every rank and returns the largest of their values. `None` outside a group of ranks.
     slowest: Callable[[float], float] | None = None
     #: Takes the samples in place of `sample`, as the gate does.
-    directed: Callable[[Sequence[Timeable], SamplingConfig, "Turns"], list[Timing]] | None = None
+    directed: Callable[[Sequence[Timeable], SamplingConfig, "Coordination"], list[Timing]] | None = None
 
     def agree(self, value: float) -> float:
         return self.slowest(value) if self.slowest else value
@@ -89,7 +99,7 @@ class Coordination:
 
 @contextmanager
 def undisturbed(sampling: SamplingConfig) -> Iterator[None]:
-    """Keep coverage's tracer, and the garbage collector if the plan says so, out of timed work."""
+    """Keep coverage's tracer, and the garbage collector if the settings say so, out of timed work."""
     tracer, collecting = sys.gettrace(), gc.isenabled()
     sys.settrace(None)
     if sampling.disable_gc:
@@ -122,9 +132,12 @@ def calibrate(
 
 
 def sample(
-    targets: Sequence[Timeable], sampling: SamplingConfig, coordination: Coordination, now: Callable[[], float] = time.perf_counter
+    targets: Sequence[Timeable],
+    sampling: SamplingConfig,
+    coordination: Coordination,
+    now: Callable[[], float] = time.perf_counter,
 ) -> list[Timing]:
-    """Sample the subjects in turn until each median is known well enough, or the time is spent."""
+    """Sample the targets in turn until each median is known well enough, or the time is spent."""
     order = random.Random(0)  # The same on every rank.
     with coordination.alone(), undisturbed(sampling):
         sized = [calibrate(target, sampling, coordination, now) for target in targets]
@@ -160,4 +173,5 @@ def _flags(samples: list[float], sampling: SamplingConfig) -> tuple[str, ...]:
     low, high = median_interval(samples, sampling.confidence)
     centre = median(samples)
     unsettled = len(samples) < 3 or max(centre - low, high - centre) > sampling.precision * centre
-    return ("drifting",) * drifts(samples) + ("unsettled",) * unsettled
+    flags = {"drifting": drifts(samples), "unsettled": unsettled}
+    return tuple(flag for flag, raised in flags.items() if raised)

@@ -7,7 +7,7 @@ from typing import Literal
 
 from .._util.units import format_bytes, parse_bytes
 from ..backends.base import Backend
-from ..backends.counters import COLLECTIVES, Kind, Counters, of_kind
+from ..backends.counters import COLLECTIVES, Counters, Kind, of_kind
 from ..errors import AccelError
 from .recorder import Recorder, compiles, listing
 

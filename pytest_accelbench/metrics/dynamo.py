@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .._compat.torch import dynamo_compilations, dynamo_counters
-from ..backends.counters import Meter, Counters
+from ..backends.counters import Counters, Meter
 
 _LIMIT = re.compile(r"(recompile|cache_size)[ _]limit")
 

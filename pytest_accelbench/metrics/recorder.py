@@ -1,7 +1,7 @@
 """The device's figures and Dynamo's, read together."""
 
 from ..backends.base import Backend
-from ..backends.counters import Kind, Counters, of_kind
+from ..backends.counters import Counters, Kind, of_kind
 from .dynamo import DynamoMeter
 
 

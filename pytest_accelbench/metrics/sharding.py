@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..backends.base import Backend
-from ..backends.sharding import Layout, Sharding, PartitionSpec
+from ..backends.sharding import Layout, PartitionSpec, Sharding
 from ..errors import AccelError
 
 __tracebackhide__ = True

@@ -2,10 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from .._util.units import format_bytes, format_time
-from .runs import CaseResult, Interval, Judgement, Run
+from .._util.units import format_time
+from ..measure.figures import FIGURES, TIME, Figure
+from ..results import Interval
+from .runs import CaseResult, Run
+from .schema import Judgement
 
 NO_VERDICT = "Changes between saved runs include the machine's drift. Only the gate gives a verdict."
 
@@ -27,7 +31,7 @@ def change(estimate: float | None, interval: Interval | None) -> str:
 
 def reason(gate: Judgement) -> str:
     """Return the reason, unless the verdict says it all."""
-    return "" if gate.verdict in ("unchanged", "improved") else gate.reason
+    return gate.reason if gate.verdict.needs_reason else ""
 
 
 def _margin(centre: float | None, interval: Interval | None) -> str:
@@ -37,37 +41,30 @@ def _margin(centre: float | None, interval: Interval | None) -> str:
     return f" ±{margin:.1%}" if margin < 0.0995 else f" ±{margin:.0%}"
 
 
-def _speedup(case: CaseResult) -> str:
-    interval = None if case.speedup_interval == (1, 1) else case.speedup_interval  # The first, against itself.
-    return f"{case.speedup:.2f}x{_margin(case.speedup, interval)}" if case.speedup else ""
+def _figure(figure: Figure, case: CaseResult) -> str:
+    value, interval = case.figures.get(figure.name), case.intervals.get(figure.name)
+    if value is None or (figure.hides_zero and not value):
+        return ""
+    if figure is not TIME and interval == (1, 1):  # The first of a comparison, against itself.
+        interval = None
+    return figure.unit.show(value) + _margin(value, interval)
 
 
-def _rate(rate: float | None) -> str:
-    return "" if not rate else f"{rate:.0f}" if rate >= 100 else f"{rate:.3g}"
-
-
-class Figure(NamedTuple):
+class Column(NamedTuple):
     title: str
-    #: The attribute of a case that it shows.
-    name: str
     text: Callable[[CaseResult], str]
+    #: The figure that it shows, unless it shows words.
+    figure: Figure | None = None
 
 
-FIGURES = (
-    Figure("time", "median", lambda it: time(it.median) + _margin(it.median, it.interval)),
-    Figure("speedup", "speedup", _speedup),
-    Figure("TFLOP/s", "tflops", lambda it: _rate(it.tflops)),
-    Figure("GB/s", "gbps", lambda it: _rate(it.gbps)),
-    Figure("peak memory", "peak_memory", lambda it: "" if it.peak_memory is None else format_bytes(it.peak_memory)),
-    Figure("compile", "compile_time", lambda it: time(it.compile_time or None)),
-    Figure("warnings", "warnings", lambda it: ", ".join(it.warnings)),
-)
-_VERDICT = Figure("verdict", "gate", lambda it: f"{it.gate.label} {change(it.gate.change, None)}" if it.gate else "")
+WARNINGS = Column("warnings", lambda case: ", ".join(case.warnings))
+COLUMNS = (*(Column(figure.title, partial(_figure, figure), figure) for figure in FIGURES if figure.title), WARNINGS)
+_VERDICT = Column("verdict", lambda it: f"{it.gate.label} {change(it.gate.change, None)}" if it.gate else "")
 
 
-def figures_in(cases: Sequence[CaseResult]) -> list[Figure]:
-    """Return the figures that are not empty throughout."""
-    return [figure for figure in FIGURES if any(map(figure.text, cases))]
+def columns_for(cases: Sequence[CaseResult]) -> list[Column]:
+    """Return the columns that are not empty throughout."""
+    return [column for column in COLUMNS if any(map(column.text, cases))]
 
 
 def short_names(cases: Sequence[CaseResult]) -> dict[str, str]:
@@ -100,14 +97,14 @@ def against(first: CaseResult | None, case: CaseResult | None) -> str:
 def side_by_side(runs: Sequence[Run]) -> Iterator[tuple[str, list[tuple[CaseResult, list[str]]]]]:
     """Yield a table for each figure: its title, and for each case a cell from each run."""
     rows = matched(runs)
-    for figure in (_VERDICT, *FIGURES):
+    for column in (_VERDICT, *COLUMNS):
         table = []
         for row in rows:
-            cells = [figure.text(case).strip() if case else "" for case in row]
-            if figure.name == "median":
+            cells = [column.text(case).strip() if case else "" for case in row]
+            if column.figure is TIME:
                 changes = [against(row[0], case) for case in row]
                 cells = [f"{cell} ({moved})" if moved else cell for cell, moved in zip(cells, changes, strict=True)]
             if any(cells):
                 table.append((next(filter(None, row)), cells))
         if table:
-            yield figure.title, table
+            yield column.title, table

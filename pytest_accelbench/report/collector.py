@@ -1,44 +1,37 @@
 """Results travel on test reports. This plugin takes them off, in the process that reports to the user."""
 
-from collections.abc import Generator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Generator, Mapping, Sequence
+from datetime import datetime, timezone
 from functools import cached_property
 from statistics import median
-from typing import Any, TypedDict
+from typing import Any
 
+import msgspec
 import pytest
 
 from .._compat import pytest_benchmark
+from .._compat.pytest import TerminalReporter
 from ..errors import BadValue
 from ..results import SCHEMA, Row
+from ..workers.payload import Payload
 from . import files, records, summary
 from .cells import printable
 from .runs import Run, read_case, read_run
+from .schema import Judgement, RunInfo
 
 _FAILURES_NAMED = 10
-
-
-class Payload(TypedDict, total=False):
-    rows: list[Row]
-    #: Sentences for the summary, such as the device and versions. Each is shown once.
-    notes: list[str]
-
-
-def payload_of(report: pytest.TestReport) -> Payload:
-    payload: Payload = vars(report).setdefault("accelbench", {})
-    return payload
 
 
 class Collector:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._notes: dict[str, None] = {}
-        self._pending: dict[tuple[str, object], list[Row]] = {}
+        self._pending: dict[tuple[str, object], Sequence[Row]] = {}
         self._failed: dict[str, None] = {}
         self._has_figures = False
         self._reached_tests = False
         self._status: int = pytest.ExitCode.OK
-        self._verdicts: dict[str, dict[str, Any]] | None = None
+        self._verdicts: Mapping[str, Judgement] | None = None
         self._gate_problems: Sequence[str] = ()
         self._written: list[summary.Line] = []
         self._keeps_their_table = False
@@ -47,7 +40,7 @@ class Collector:
     def present(self, reports: Sequence[str], *, table: bool) -> None:
         """Set what the user asked for, or refuse it."""
         config = self._config
-        taken = [config.getoption(name, None) for name in ("benchmark_json", "xmlpath")]
+        taken = [pytest_benchmark.json_file(config), config.getoption("xmlpath", None)]
         for file in reports:
             try:
                 files.check(file, filter(None, taken))
@@ -55,7 +48,7 @@ class Collector:
                 raise pytest.UsageError(f"--accel-report: {error}") from None
         self.reports, self._keeps_their_table = reports, table
 
-    def add_verdicts(self, base: str, verdicts: dict[str, dict[str, Any]], problems: Sequence[str]) -> None:
+    def add_verdicts(self, base: str, verdicts: Mapping[str, Judgement], problems: Sequence[str]) -> None:
         """Take all that the gate found, by id. Some cases, such as removed ones, will have no row to carry it."""
         self._notes[f"base: {base}"] = None
         self._verdicts, self._gate_problems = verdicts, problems
@@ -71,22 +64,26 @@ class Collector:
 
     @pytest.hookimpl(tryfirst=True)  # Before JUnit, which reads the properties of the teardown report.
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        payload: Payload = vars(report).pop("accelbench", {})
-        self._notes |= dict.fromkeys(payload.get("notes", ()))
+        payload = Payload.take(report)
+        self._notes |= dict.fromkeys(payload.notes)
         if report.failed:
             self._failed[report.nodeid] = None
         test = report.nodeid, getattr(report, "worker_id", None)
-        if rows := payload.get("rows"):
-            self._pending[test] = rows
+        if payload.rows:
+            self._pending[test] = payload.rows
         if report.when == "teardown":
             rows = self._pending.pop(test, [])
-            for row in rows if not report.failed else ():
-                self._store(row)
-                report.user_properties += _properties(row)
+            if not report.failed:
+                for row in rows:
+                    self._store(row)
+                    report.user_properties += _properties(row)
 
     def _store(self, row: Row) -> None:
+        if self._verdicts and row.fullname in self._verdicts:
+            ours = row.extra_info.setdefault("accelbench", {"schema": SCHEMA})
+            ours["gate"] = msgspec.to_builtins(self._verdicts[row.fullname])
         pytest_benchmark.store(self._config, row)
-        self._has_figures |= "accelbench" in row["extra_info"]
+        self._has_figures |= "accelbench" in row.extra_info
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
     def pytest_sessionfinish_before_saving(self, exitstatus: int) -> Generator[None, object, object]:
@@ -101,9 +98,9 @@ class Collector:
         if self._has_figures or self._verdicts:
             output_json["accelbench"] = self._about_the_run(output_json["benchmarks"])
 
-    def _about_the_run(self, entries: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    def _about_the_run(self, entries: Sequence[dict[str, Any]]) -> Any:
         verdicts, rows = self._verdicts or {}, {entry["fullname"] for entry in entries}
-        red = [name for name, gate in verdicts.items() if gate["fails"]]
+        red = [name for name, gate in verdicts.items() if gate.fails]
         failed = [test for test in self._failed if not any(f"{name}::".startswith(f"{test}::") for name in red)]
         problems = [*self._gate_problems, *(f"failed: {test}" for test in failed[:_FAILURES_NAMED])]
         if failed[_FAILURES_NAMED:]:
@@ -114,16 +111,13 @@ class Collector:
             problems.append("The run was cut short, so these results are incomplete.")
         if not (entries or verdicts or problems):
             problems.append("Nothing was measured.")
-        return {
-            "schema": SCHEMA,
-            "passed": self._status == pytest.ExitCode.OK and not problems,
-            "problems": problems,
-            "verdicts": {name: gate for name, gate in verdicts.items() if name not in rows},
-        }
+        rowless = {name: gate for name, gate in verdicts.items() if name not in rows}
+        passed = self._status == pytest.ExitCode.OK and not problems
+        return msgspec.to_builtins(RunInfo(SCHEMA, passed, tuple(problems), rowless))
 
     @cached_property
     def _run(self) -> Run:
-        entries, now = pytest_benchmark.entries(self._config), datetime.now(UTC).isoformat()
+        entries, now = pytest_benchmark.entries(self._config), datetime.now(timezone.utc).isoformat()
         return read_run({"benchmarks": entries, "datetime": now, "accelbench": self._about_the_run(entries)})
 
     @pytest.hookimpl(trylast=True)  # After the results and JUnit are safely saved.
@@ -140,7 +134,7 @@ class Collector:
                 self._written.append(summary.Line(f"report: {file}"))
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
+    def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
         config, gated = self._config, self._verdicts is not None
         lines = [line for note in self._notes for line in summary.wrap(note)]
         if gated or (self._has_figures and not config.getoption("benchmark_quiet")):
@@ -157,18 +151,8 @@ class Collector:
 
 
 def _properties(row: Row) -> list[tuple[str, object]]:
-    if "accelbench" not in row["extra_info"]:
+    if "accelbench" not in row.extra_info:
         return []
-    case = read_case({**row, "stats": {"median": median(row["samples"]), "data": row["samples"]}})
+    case = read_case({**vars(row), "stats": {"median": median(row.samples), "data": row.samples}})
     prefix = f"accelbench.{printable(case.implementation)}." if case.implementation else "accelbench."
     return [(prefix + name, value) for name, value in records.flat(case).items() if value is not None]
-
-
-def collect_results(config: pytest.Config) -> Collector | None:
-    """Take results off the reports, unless this process only passes reports on."""
-    plugins = config.pluginmanager
-    passes_on = hasattr(config, "workerinput") or plugins.has_plugin("accelbench-child")
-    if not (passes_on or plugins.has_plugin("accelbench-collector")):
-        plugins.register(Collector(config), "accelbench-collector")
-    collector: Collector | None = plugins.get_plugin("accelbench-collector")
-    return collector

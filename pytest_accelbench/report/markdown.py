@@ -3,8 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from ..results import Verdict
 from . import cells
-from .runs import CaseResult, Judgement, Run
+from .runs import CaseResult, Run
+from .schema import Judgement
 
 # Words and figures that no renderer takes for markup, a link, a mention or an emoji.
 _PLAIN = re.compile(r"(?!.*www\.)(?:[a-z0-9 ,.;%±+()/'-]|: |-> |(?<=[a-z0-9])_(?=[a-z0-9]))*", re.IGNORECASE)
@@ -13,7 +15,7 @@ _PLAIN = re.compile(r"(?!.*www\.)(?:[a-z0-9 ,.;%±+()/'-]|: |-> |(?<=[a-z0-9])_(
 def _code(text: str) -> str:
     text = cells.printable(text)
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    padding = " " * (len(fence) > 1)
+    padding = " " if len(fence) > 1 else ""
     return fence + padding + text + padding + fence
 
 
@@ -48,20 +50,21 @@ def _verdicts(judged: Sequence[tuple[CaseResult, Judgement]], names: dict[str, s
 
 def _tables(run: Run) -> Iterator[str]:
     names = cells.short_names(run.cases)
-    unchanged = [each for each in run.judged if each[1].verdict == "unchanged"]
-    if notable := [each for each in run.judged if each[1].verdict != "unchanged"]:
+    unchanged = [each for each in run.judged if each[1].verdict is Verdict.UNCHANGED]
+    if notable := [each for each in run.judged if each[1].verdict is not Verdict.UNCHANGED]:
         yield _verdicts(notable, names)
     if unchanged:
         yield _folded(f"{len(unchanged)} unchanged", _verdicts(unchanged, names))
-    if shown := cells.figures_in(run.measured):
-        rows = [[_code(names[case.id]), *(_text(figure.text(case)) for figure in shown)] for case in run.measured]
-        table = _table(["case", *(figure.title for figure in shown)], rows)
+    if shown := cells.columns_for(run.measured):
+        rows = [[_code(names[case.id]), *(_text(column.text(case)) for column in shown)] for case in run.measured]
+        table = _table(["case", *(column.title for column in shown)], rows)
         yield _folded("Figures", table) if run.judged else table
 
 
 def _blocks(runs: Sequence[Run]) -> Iterator[str]:
     for run in runs:
-        yield f"### accelbench{f' {_code(run.name)}' * (len(runs) > 1)}: {run.headline}"
+        name = f" {_code(run.name)}" if len(runs) > 1 else ""
+        yield f"### accelbench{name}: {run.headline}"
         if lines := [*run.problems, *filter(None, [run.source]), *run.notes]:
             # At the start of an item, even plain text could open a list.
             yield "\n".join(f"- {_text(line) if re.match('[a-zA-Z]|20..-', line) else _code(line)}" for line in lines)

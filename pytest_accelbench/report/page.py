@@ -4,12 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from statistics import quantiles
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jinja2
 
+from ..results import Interval
 from . import cells, sweeps
-from .runs import CaseResult, Interval, Run
+from .runs import CaseResult, Run
 
 _BINS = 40
 
@@ -79,20 +80,22 @@ def _distribution(case: CaseResult, beside: Sequence[CaseResult]) -> Distributio
     return Distribution((low, high), path, place(case.median), caption)
 
 
-def _rows(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
+class TableRow(NamedTuple):
+    run: Run
+    case: CaseResult
+    #: Its time over the first run's, as a number and as text.
+    ratio: float | None
+    against: str
+    drawn: Distribution | None
+
+
+def _rows(runs: Sequence[Run]) -> Iterator[TableRow]:
     for row in cells.matched(runs):
         beside = [case for case in row if case]
         for run, case in zip(runs, row, strict=True):
             if case and case.median is not None:
                 ratio = case.median / row[0].median if row[0] and row[0].median else None
-                against = cells.against(row[0], case)
-                yield {
-                    "run": run,
-                    "case": case,
-                    "ratio": ratio,
-                    "against": against,
-                    "drawn": _distribution(case, beside),
-                }
+                yield TableRow(run, case, ratio, cells.against(row[0], case), _distribution(case, beside))
 
 
 def render(runs: Sequence[Run]) -> str:
@@ -108,7 +111,7 @@ def render(runs: Sequence[Run]) -> str:
         runs=runs,
         rows=list(_rows(runs)),
         names=cells.short_names([case for run in runs for case in run.cases]),
-        figures=cells.figures_in([case for run in runs for case in run.cases]),
+        columns=cells.columns_for([case for run in runs for case in run.cases]),
         charts=[(sweep, sweeps.chart(sweep)) for sweep in sweeps.find(runs)],
         colours=sweeps.COLOURS,
         cells=cells,

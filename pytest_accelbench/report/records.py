@@ -6,27 +6,23 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from ..results import SCHEMA, Counts
+from ..measure.figures import FIGURES
+from ..results import SCHEMA
 from .cells import printable
 from .runs import CaseResult, Run
 
-_GATE = (
-    *("verdict", "change", "interval", "threshold", "fails", "accepted", "reason", "pairs"),
-    *("base_time", "head_time", "base"),
-)
-_FIGURES = ("speedup", "speedup_interval", "tflops", "gbps", "peak_memory", "compile_time")
+_GATE = ("change", "interval", "threshold", "fails", "accepted", "reason", "pairs", "base_time", "head_time", "base")
 
 
 def record(case: CaseResult) -> dict[str, Any]:
-    return {
-        **{name: getattr(case.gate, name, None) for name in _GATE},
-        "median": case.median,
-        "median_interval": case.interval,
-        **{name: getattr(case, name) for name in _FIGURES},
-        **{name: case.counts.get(name) for name in Counts()},
-        "warnings": ", ".join(case.warnings) or None,
-        "device": case.device,
-    }
+    values: dict[str, Any] = {"verdict": str(case.gate.verdict) if case.gate else None}
+    values |= {name: getattr(case.gate, name, None) for name in _GATE}
+    for figure in FIGURES:
+        if figure.exported:
+            values[figure.name] = case.figures.get(figure.name)
+            if figure.interval:
+                values[f"{figure.name}_interval"] = case.intervals.get(figure.name)
+    return {**values, "warnings": ", ".join(case.warnings) or None, "device": case.device}
 
 
 def flat(case: CaseResult) -> dict[str, Any]:
@@ -45,11 +41,17 @@ def _worst_first(run: Run) -> list[CaseResult]:
     return [*(case for case, _ in run.judged), *(case for case in run.cases if not case.gate)]
 
 
-def as_json(runs: Sequence[Run]) -> str:
+def _all_passed(runs: Sequence[Run]) -> bool | None:
     outcomes = {run.passed for run in runs}
+    if False in outcomes:
+        return False
+    return None if None in outcomes else True
+
+
+def as_json(runs: Sequence[Run]) -> str:
     report = {
         "schema": SCHEMA,
-        "passed": False if False in outcomes else None if None in outcomes else True,
+        "passed": _all_passed(runs),
         "problems": [problem for run in runs for problem in run.problems],
         "cases": [
             {"id": case.id, "run": run.source or None, **record(case)} for run in runs for case in _worst_first(run)

@@ -7,66 +7,49 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
+import msgspec
+
 from .._util.stats import median_interval
+from .._util.units import counted
 from ..errors import BadValue
-from ..results import SCHEMA, Counts
-
-#: Worst first.
-VERDICTS = ("regressed", "inconclusive", "incomparable", "improved", "unchanged", "new", "removed")
-Interval = tuple[float, float]
-
-
-@dataclass(frozen=True)
-class Judgement:
-    """What the gate found. Changes are the working tree's time over the base's, minus one."""
-
-    verdict: str
-    reason: str
-    base: str
-    threshold: float | None
-    change: float | None
-    interval: Interval | None
-    pairs: int
-    accepted: bool
-    fails: bool
-    base_time: float | None
-    head_time: float | None
-    #: The change in each pair of processes.
-    changes: tuple[float, ...]
-    #: The counts that moved, and the operators that account for the time.
-    details: tuple[str, ...]
-
-    @property
-    def label(self) -> str:
-        return self.verdict + " (accepted)" * self.accepted
+from ..measure.figures import FIGURES, TIME
+from ..results import Interval
+from . import schema
+from .schema import Judgement
 
 
 @dataclass(frozen=True)
 class CaseResult:
+    """One row of a report."""
+
     id: str
     gate: Judgement | None = None
     params: Mapping[str, Any] = field(default_factory=dict)
-    median: float | None = None
-    interval: Interval | None = None
+    #: By the names in the table of figures. Those that are not known are left out.
+    figures: Mapping[str, float] = field(default_factory=dict)
+    intervals: Mapping[str, Interval] = field(default_factory=dict)
     samples: tuple[float, ...] = ()
     quartiles: Interval | None = None
-    speedup: float | None = None
-    speedup_interval: Interval | None = None
-    tflops: float | None = None
-    gbps: float | None = None
-    peak_memory: float | None = None
-    compile_time: float | None = None
-    counts: Mapping[str, float | None] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     inputs: str | None = None
     #: The hardware and software. Only `accelbench` rows have it.
     device: str | None = None
 
     @property
+    def median(self) -> float | None:
+        return self.figures.get(TIME.name)
+
+    @property
+    def interval(self) -> Interval | None:
+        return self.intervals.get(TIME.name)
+
+    @property
     def test(self) -> str:
         """The id up to its parameters or, without any, the file."""
         file, separator, name = self.id.partition("::")
-        return file + separator + name.partition("[")[0] if "[" in name else file if name else ""
+        if "[" in name:
+            return file + separator + name.partition("[")[0]
+        return file if name else ""
 
     @property
     def variant(self) -> str:
@@ -102,154 +85,80 @@ class Run:
     def judged(self) -> list[tuple[CaseResult, Judgement]]:
         """The gate's verdicts, worst first."""
         found = [(case, case.gate) for case in self.cases if case.gate]
-        return sorted(found, key=lambda it: (not it[1].fails, VERDICTS.index(it[1].verdict), -(it[1].change or 0)))
+        return sorted(found, key=lambda it: (not it[1].fails, it[1].verdict.rank, -(it[1].change or 0)))
 
     @property
     def tally(self) -> str:
         verdicts = Counter(gate.label for _, gate in self.judged)
-        count = len(self.measured)
-        return ", ".join(f"{n} {label}" for label, n in verdicts.items()) or f"{count} benchmark{'s' * (count != 1)}"
+        return ", ".join(f"{n} {label}" for label, n in verdicts.items()) or counted(len(self.measured), "benchmark")
 
     @property
     def headline(self) -> str:
         return self.tally if self.passed is None else f"{'Passed' if self.passed else 'Failed'}: {self.tally}"
 
 
-class _Fields:
-    """A JSON object whose values are checked as they are read. One that is absent or null reads as `None`."""
-
-    def __init__(self, values: object, where: str) -> None:
-        if not isinstance(values, dict):
-            raise BadValue(f"is damaged: {where} is not an object")
-        self.values: dict[str, Any] = values
-        self._where = where
-
-    def damaged(self, key: str) -> BadValue:
-        found = f"cannot be {self.values[key]!r:.60}" if key in self.values else "is missing"
-        return BadValue(f"is damaged: {key} in {self._where} {found}")
-
-    def get(self, key: str, kind: type, *, required: bool = False) -> Any:
-        value = self.values.get(key)
-        if not (_fits(value, kind) or (value is None and not required)):
-            raise self.damaged(key)
-        return value
-
-    def amount(self, key: str, *, required: bool = False) -> float | None:
-        value: float | None = self.get(key, float, required=required)
-        if value is not None and value < 0:
-            raise self.damaged(key)
-        return value
-
-    def several(self, key: str, kind: type) -> tuple[Any, ...]:
-        values = tuple(self.get(key, list) or ())
-        if not all(_fits(value, kind) for value in values):
-            raise self.damaged(key)
-        return values
-
-    def interval(self, key: str) -> Interval | None:
-        ends = self.several(key, float)
-        if ends and (len(ends) != 2 or ends[0] > ends[1]):
-            raise self.damaged(key)
-        return (ends[0], ends[1]) if ends else None
-
-    def inner(self, key: str) -> "_Fields":
-        return _Fields(self.get(key, dict) or {}, self._where)
-
-    def ours(self) -> "_Fields":
-        inner = self.inner("accelbench")
-        if inner.values and (schema := inner.get("schema", int, required=True)) > SCHEMA:
-            raise BadValue(f"has schema {schema}, and this version reads up to {SCHEMA}. Upgrade pytest-accelbench")
-        return inner
+def _failing_as_due(gate: Judgement) -> Judgement:
+    """Fill in `fails`, which a saved run may lack."""
+    return msgspec.structs.replace(gate, fails=gate.fails or (gate.verdict.fails() and not gate.accepted))
 
 
-def _fits(value: Any, kind: type) -> bool:
-    if kind is float:  # The bound also keeps out NaN and infinity.
-        return isinstance(value, int | float) and abs(value) < 1e30
-    return type(value) is kind
-
-
-def _judgement(gate: _Fields) -> Judgement:
-    if (verdict := gate.get("verdict", str)) not in VERDICTS:
-        raise gate.damaged("verdict")
-    accepted = bool(gate.get("accepted", bool))
-    return Judgement(
-        verdict=verdict,
-        reason=gate.get("reason", str) or "",
-        base=gate.get("base", str) or "",
-        threshold=gate.amount("threshold"),
-        change=gate.get("change", float),
-        interval=gate.interval("interval"),
-        pairs=gate.get("pairs", int) or 0,
-        accepted=accepted,
-        fails=gate.get("fails", bool) or (verdict == "regressed" and not accepted),
-        base_time=gate.amount("base_time"),
-        head_time=gate.amount("head_time"),
-        changes=gate.several("changes", float),
-        details=gate.several("details", str),
-    )
-
-
-def _device(ours: _Fields) -> str:
-    name = ours.get("device", str, required=True) + " (emulated)" * bool(ours.get("emulated", bool))
-    versions = ", ".join(f"{package} {version}" for package, version in ours.inner("versions").values.items())
-    return f"{name}: {ours.get('device_name', str) or 'unknown'}; {versions}"
+def _device(info: schema.RowInfo, where: str) -> str:
+    if info.device is None:
+        raise BadValue(f"is damaged in {where}: it has figures and no device")
+    name = f"{info.device} (emulated)" if info.emulated else info.device
+    versions = ", ".join(f"{package} {version}" for package, version in info.versions.items())
+    return f"{name}: {info.device_name or 'unknown'}; {versions}"
 
 
 def read_case(entry: object, where: str = "an entry") -> CaseResult:
-    name = _Fields(entry, where).get("fullname", str, required=True)
-    row = _Fields(entry, name)
-    ours, stats = row.inner("extra_info").ours(), row.inner("stats")
-    samples, gate, first, third = stats.several("data", float), ours.inner("gate"), *map(stats.amount, ("q1", "q3"))
-    is_ours = "median" in ours.values
-    compile_time = ours.amount("compile_time")
-    warnings = {
-        "over budget": ours.get("budget", str) == "exceeded",
-        "compile cached": is_ours and compile_time is None,
-    }
+    if isinstance(entry, dict) and isinstance(entry.get("fullname"), str):
+        where = entry["fullname"]
+    row = schema.decode(entry, schema.Entry, where)
+    ours, stats = schema.ours_in(row.extra_info, where), row.stats
+    info, saved = schema.decode(ours, schema.RowInfo, where), schema.decode(ours, schema.RowFigures, where)
+    figures = {figure.name: getattr(saved.counts if figure.is_count else saved, figure.name) for figure in FIGURES}
+    intervals = {figure.name: getattr(saved, figure.interval) for figure in FIGURES if figure.interval}
+    is_ours = TIME.name in ours
+    figures[TIME.name] = stats.median
+    if not intervals[TIME.name] and len(stats.data) > 1:
+        intervals[TIME.name] = median_interval(stats.data)
+    warnings = {"over budget": info.budget == "exceeded", "compile cached": is_ours and saved.compile_time is None}
     return CaseResult(
-        id=name,
-        gate=_judgement(gate) if gate.values else None,
-        params=row.inner("params").values,
-        median=stats.amount("median", required=True),
-        interval=ours.interval("interval") or (median_interval(samples) if len(samples) > 1 else None),
-        samples=samples,
-        quartiles=None if first is None or third is None else (first, third),
-        speedup=ours.amount("speedup"),
-        speedup_interval=ours.interval("speedup_interval"),
-        tflops=ours.amount("tflops"),
-        gbps=ours.amount("gbps"),
-        peak_memory=ours.amount("peak_memory"),
-        compile_time=compile_time,
-        counts={count: ours.inner("counts").amount(count) for count in Counts()},
-        warnings=(*(text for text, applies in warnings.items() if applies), *ours.several("flags", str)),
-        inputs=ours.get("inputs", str),
-        device=_device(ours) if is_ours else None,
+        id=row.fullname,
+        gate=_failing_as_due(info.gate) if info.gate else None,
+        params=row.params or {},
+        figures={name: value for name, value in figures.items() if value is not None},
+        intervals={name: ends for name, ends in intervals.items() if ends},
+        samples=stats.data,
+        quartiles=None if stats.q1 is None or stats.q3 is None else (stats.q1, stats.q3),
+        warnings=(*(text for text, applies in warnings.items() if applies), *info.flags),
+        inputs=info.inputs,
+        device=_device(info, where) if is_ours else None,
     )
 
 
-def _origin(top: _Fields) -> str:
-    parts, commit = [], top.inner("commit_info").values
+def _origin(top: schema.Document) -> str:
+    parts, commit = [], top.commit_info or {}
     with suppress(ValueError):
-        parts.append(f"{datetime.fromisoformat(str(top.values.get('datetime'))):%Y-%m-%d %H:%M %Z}".strip())
+        parts.append(f"{datetime.fromisoformat(str(top.datetime)):%Y-%m-%d %H:%M %Z}".strip())
     if commit.get("id") not in (None, "unversioned", "unknown"):
-        parts.append(f"commit {commit['id']!s:.10}{' with changes' * bool(commit.get('dirty'))}")
+        parts.append(f"commit {commit['id']!s:.10}{' with changes' if commit.get('dirty') else ''}")
     return ", ".join(parts)
 
 
 def read_run(document: Mapping[str, Any], source: str = "") -> Run:
     """Raise `BadValue`, with the rest of a sentence about the file, if it cannot be read whole."""
-    top = _Fields(document, "the file")
-    ours = top.ours()
-    cases = [read_case(entry, f"entry {n}") for n, entry in enumerate(top.get("benchmarks", list, required=True), 1)]
-    verdicts = ours.inner("verdicts").values
-    cases += [CaseResult(name, _judgement(_Fields(gate, name))) for name, gate in verdicts.items()]
-    processor = top.inner("machine_info").inner("cpu").values.get("brand_raw")
-    devices = dict.fromkeys(case.device for case in cases if case.device) or [str(processor or "")]
+    top = schema.decode(document, schema.Document, "its outline")
+    info = schema.decode(schema.ours_in(top, "its accelbench key"), schema.RunInfo, "its accelbench key")
+    cases = [read_case(entry, f"entry {number}") for number, entry in enumerate(top.benchmarks, 1)]
+    cases += [CaseResult(name, _failing_as_due(gate)) for name, gate in info.verdicts.items()]
+    cpu = (top.machine_info and top.machine_info.cpu) or {}
+    devices = dict.fromkeys(case.device for case in cases if case.device) or [str(cpu.get("brand_raw") or "")]
     bases = dict.fromkeys(f"base: {case.gate.base}" for case in cases if case.gate)
     return Run(
         cases=tuple(cases),
         source=source,
         notes=tuple(filter(None, [_origin(top), *devices, *bases])),
-        problems=ours.several("problems", str),
-        passed=False if any(case.gate and case.gate.fails for case in cases) else ours.get("passed", bool),
+        problems=info.problems,
+        passed=False if any(case.gate and case.gate.fails for case in cases) else info.passed,
     )

@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from . import cells
 from .runs import CaseResult, Run
@@ -31,7 +31,7 @@ class _Table:
         self._widths = {at: max(column) for at, column in enumerate(sizes) if at == name or any(column[1:])}
         room = WIDTH - sum(width + len(_GAP) for at, width in self._widths.items() if at != name)
         self.fits = self._widths[name] <= room
-        self._widths[name] = max(min(room, 4), *(size * (size <= room) for size in sizes[name]))
+        self._widths[name] = max(min(room, 4), max((size for size in sizes[name] if size <= room), default=0))
 
     def lines(self, row: Sequence[str], *, red: bool = False) -> Iterator[Line]:
         padded = [cells.printable(row[at]).ljust(width) for at, width in self._widths.items()]
@@ -60,24 +60,22 @@ class _ByTest:
 
 
 def figures(run: Run) -> Iterator[Line]:
-    def laid_out(shown: Sequence[cells.Figure]) -> _ByTest:
+    def laid_out(shown: Sequence[cells.Column]) -> _ByTest:
         return _ByTest(["", *(each.title for each in shown)], [(it, [each.text(it) for each in shown]) for it in cases])
 
     if not (cases := run.measured):
         return
-    if (in_full := laid_out(cells.FIGURES)).table.fits:
+    if (in_full := laid_out(cells.COLUMNS)).table.fits:
         yield from in_full
         return
-    shorter: dict[str, dict[str, Any]] = {
-        "peak_memory": {"title": "memory"},
-        "warnings": {"title": "!", "text": _initials},
-    }
-    yield from laid_out([each._replace(**shorter.get(each.name, {})) for each in cells.FIGURES])
+    yield from laid_out([_shorter(column) for column in cells.COLUMNS])
     yield from wrap(", ".join(sorted({f"{warning[:1]}: {warning}" for case in cases for warning in case.warnings})))
 
 
-def _initials(case: CaseResult) -> str:
-    return "".join(warning[:1] for warning in case.warnings)
+def _shorter(column: cells.Column) -> cells.Column:
+    if column is cells.WARNINGS:
+        return cells.Column("!", lambda case: "".join(warning[:1] for warning in case.warnings))
+    return column._replace(title=(column.figure and column.figure.short_title) or column.title)
 
 
 def verdicts(run: Run) -> Iterator[Line]:

@@ -1,6 +1,5 @@
 """Where a test runs, as plain records."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -9,9 +8,10 @@ HOST = "cpu"  # As the backends name it. They need torch, and this does not.
 
 @dataclass(frozen=True)
 class WorkerKind:
-    """A kind of child process. Tests of one world share one."""
+    """A kind of child process. Tests of one kind share a child."""
 
-    name: str
+    #: The id of the backend whose `spmd` tests it runs, or `None` for ordinary tests.
+    spmd_on: str | None = None
     #: How many processes run each test together, if they are ranks.
     ranks: int | None = None
     environment: Mapping[str, str] = field(default_factory=dict, compare=False)
@@ -20,19 +20,11 @@ class WorkerKind:
 @dataclass(frozen=True)
 class Assignment:
     #: The child that the test needs whenever it does not run here.
-    worker_kind: WorkerKind
-    here: bool
+    kind: WorkerKind = field(default_factory=WorkerKind)
+    here: bool = True
     #: The hardware that its timed spans must have to themselves.
     timed: tuple[str, ...] = (HOST,)
     #: All the hardware that it may compute on.
     used: tuple[str, ...] = (HOST,)
     #: One process at a time can hold its device.
     exclusive: bool = False
-
-
-def plain_assignment(*, isolate: bool) -> Assignment:
-    return Assignment(WorkerKind("tests"), here=not isolate)
-
-
-def under_torchrun() -> bool:
-    return "TORCHELASTIC_RUN_ID" in os.environ

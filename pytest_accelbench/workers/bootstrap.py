@@ -17,23 +17,24 @@ def start(channel: Any) -> None:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     atexit.register(os._exit, 0)  # It runs after every other handler, and saves a second of unloading torch.
     channel.send(os.getpid())
-    job = channel.receive()
+    package, log_file, cwd, cwd_on_path = channel.receive()
 
-    log = os.open(job["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    log = os.open(log_file, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
     os.dup2(log, 1)
     os.dup2(log, 2)
-    os.chdir(job["cwd"])
-    sys.path[:] = [job["cwd"]] * job["cwd_on_path"] + [entry for entry in sys.path if entry]
-    sys.argv[:] = ["pytest", *job["args"]]
+    os.chdir(cwd)
+    sys.path[:] = [entry for entry in sys.path if entry]
+    if cwd_on_path:
+        sys.path.insert(0, cwd)
 
     # The invoking copy of the plugin, whatever this interpreter has installed.
-    spec = importlib.util.spec_from_file_location("pytest_accelbench", job["package"])
+    spec = importlib.util.spec_from_file_location("pytest_accelbench", package)
     assert spec
     assert spec.loader
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     try:
         spec.loader.exec_module(sys.modules[spec.name])
-        importlib.import_module(job["entry"]).main(channel, job)
+        importlib.import_module("pytest_accelbench.workers.remote").main(channel)
     except Exception:
         sys.excepthook(*sys.exc_info())
 

@@ -1,30 +1,30 @@
 """Host-wide locks on devices: shared while a test computes, exclusive while it is timed.
 
-They are file locks, so the system frees those of a process that dies.
+They are file locks, so the system frees those of a process that dies. Each device has a turnstile and some slots.
+A shared hold passes through the turnstile and keeps a slot. An exclusive one keeps the turnstile, which stops
+newcomers, and waits for every slot to be free.
 """
 
 import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
 from .._util import patching
+from .role import Role, role_of
 from .terminal import say
-
-if TYPE_CHECKING:
-    from ..backends.base import Backend
 
 #: Set while a lease is held. A process started meanwhile works under it, and would deadlock taking its own.
 INHERITED = "ACCELBENCH_LEASE"
-_PATIENCE = 0.02  # Seconds between attempts, at most.
+_POLL = 0.005
 
 
 class Lease:
@@ -34,7 +34,6 @@ class Lease:
         self._inherited = INHERITED in os.environ
         self._holding: tuple[bool, list[str]] | None = None
         self._held = ExitStack()
-        self._locks: dict[str, tuple[Any, Any]] = {}
 
     def inherit(self) -> None:
         """Leave the locks to another process that works in step with this one."""
@@ -68,60 +67,43 @@ class Lease:
         self._holding = wanted
         exclusive, resources = wanted or (False, [])
         for resource in resources:
-            turnstile, lock = self._locks_of(resource)
             what = "is using it" if exclusive else "is timing on it"
             waiting = f"accelbench: waiting for {resource}: another pytest process on this host {what}"
-            # Whoever waits holds the turnstile, so a stream of shared holds cannot starve a timed span.
-            self._wait(partial(turnstile.acquire, poll_interval=_PATIENCE / 4), waiting)
-            try:
-                self._wait(lock.acquire_write if exclusive else lock.acquire_read, waiting)
-                self._held.callback(lock.release)
-            finally:
-                turnstile.release()
+            with ExitStack() as turnstile:
+                turnstile.callback(self._wait_for(self._file(resource, "turn"), waiting).release)
+                if exclusive:
+                    for slot in self._directory.glob(f"{_file_name(resource)}.slot*"):
+                        self._wait_for(slot, waiting).release()
+                    self._held.enter_context(turnstile.pop_all())
+                else:
+                    slots = (_try_lock(self._file(resource, f"slot{number}")) for number in count())
+                    self._held.callback(next(filter(None, slots)).release)
 
-    def _wait(self, acquire: Callable[..., object], message: str | None) -> None:
-        started = time.monotonic()
-        while True:
-            with suppress(TimeoutError):
-                acquire(timeout=_PATIENCE)
-                return
-            if message and time.monotonic() - started > self._after:
+    def _wait_for(self, file: Path, message: str) -> Any:
+        announce_at = time.monotonic() + self._after
+        while not (lock := _try_lock(file)):
+            if time.monotonic() > announce_at:
                 self._announce(message)
-                message = None
-
-    def _locks_of(self, resource: str) -> tuple[Any, Any]:
-        import filelock
-
-        if resource not in self._locks:
-            turnstile = filelock.FileLock(self._file(resource, "turn"), mode=0o666)
-            self._locks[resource] = (
-                turnstile,
-                filelock.ReadWriteLock(self._file(resource, "db"), is_singleton=False),
-            )
-        return self._locks[resource]
+                announce_at = float("inf")
+            time.sleep(_POLL)
+        return lock
 
     @contextmanager
-    def device(self, backend: "Backend") -> Iterator[int]:
+    def device(self, name: str, resources: Sequence[str], *, exclusive: bool) -> Iterator[int]:
         """Claim the least busy of a backend's devices, and yield its index."""
-        import filelock
-
         for layer in count():
-            if layer and backend.exclusive:
+            if layer and exclusive:
                 raise pytest.UsageError(
-                    f"Each xdist worker needs a {backend.id} chip of its own, and all {backend.count()} are taken. "
+                    f"Each xdist worker needs a {name} chip of its own, and all {len(resources)} are taken. "
                     "Use -n auto, and let other runs on this host finish."
                 )
-            for index in range(backend.count()):
-                claim = filelock.FileLock(self._file(backend.resource(index), f"worker{layer}"), mode=0o666)
-                try:
-                    claim.acquire(blocking=False)
-                except TimeoutError:
-                    continue
-                try:
-                    yield index
-                finally:
-                    claim.release()
-                return
+            for index, resource in enumerate(resources):
+                if claim := _try_lock(self._file(resource, f"worker{layer}")):
+                    try:
+                        yield index
+                    finally:
+                        claim.release()
+                    return
 
     @cached_property
     def _directory(self) -> Path:
@@ -130,15 +112,15 @@ class Lease:
         return Path(os.environ.get("ACCELBENCH_LOCK_DIR") or shared / "pytest-accelbench-locks")
 
     def _file(self, resource: str, suffix: str) -> Path:
-        path = self._directory / f"{re.sub(r'[^A-Za-z0-9-]', '_', resource)}.{suffix}"
+        path = self._directory / f"{_file_name(resource)}.{suffix}"
         try:
             with suppress(FileExistsError):
                 self._directory.mkdir(parents=True)
                 self._directory.chmod(0o777)  # Other users' runs take the same locks.
-            with suppress(FileExistsError):
+            with suppress(FileExistsError, FileNotFoundError):  # Some versions of filelock remove a lock's file.
                 path.touch(exist_ok=False)
                 path.chmod(0o666)
-            if not os.access(path, os.W_OK):
+            if path.exists() and not os.access(path, os.W_OK):
                 raise PermissionError("it is not writable")
         except OSError as error:
             pytest.exit(f"The lock file {path} cannot be used ({error}). Set ACCELBENCH_LOCK_DIR.", returncode=4)
@@ -146,8 +128,22 @@ class Lease:
 
     def close(self) -> None:
         self._held.close()
-        for _, lock in self._locks.values():
-            lock.close()
+
+
+def _file_name(resource: str) -> str:
+    return re.sub(r"[^A-Za-z0-9-]", "_", resource)
+
+
+def _try_lock(file: Path) -> Any:
+    """Return the lock on a file, or `None` if another holds it."""
+    import filelock  # A child takes no lease, and its environment may lack this.
+
+    lock = filelock.FileLock(file, mode=0o666, thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        return None
+    return lock
 
 
 _LEASE = pytest.StashKey[Lease]()
@@ -156,6 +152,7 @@ _LEASE = pytest.StashKey[Lease]()
 def lease_of(config: pytest.Config) -> Lease:
     if _LEASE not in config.stash:
         # Workers of one run wait for each other's compiles all the time, which is not worth a line.
-        config.stash[_LEASE] = Lease(partial(say, config), after=60.0 if hasattr(config, "workerinput") else 1.0)
+        patience = 60.0 if role_of(config) is Role.XDIST_WORKER else 1.0
+        config.stash[_LEASE] = Lease(partial(say, config), after=patience)
         config.add_cleanup(config.stash[_LEASE].close)
     return config.stash[_LEASE]

@@ -1,16 +1,23 @@
 """The plugin in a child process: it collects as its parent did, then runs the tests that it is sent."""
 
+import dataclasses
 import gc
+import pickle
 import sys
-from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import pytest
 
 from .._compat import pytest_benchmark
 from .._compat.pytest import stop_writing_files
+from .._compat.versions import torch_problem
+from ..measure.sampling import Coordination
+from ..options import set_options
+from .messages import Collected, Connection, Finished, Job, LeaseGranted, LeaseWanted, RunTest, Stop
 from .reports import ReportRecorder
+from .role import PARENT
 
 # What the parent alone does, and what makes no sense without a terminal.
 _OVERRIDES: dict[str, object] = {
@@ -25,29 +32,34 @@ _NEVER = (2**30, 10, 10)
 
 
 class Remote:
-    #: Set by a subclass that lets the parent direct the sampling.
-    directed: Any = None
-
-    def __init__(self, channel: Any, job: dict[str, Any]) -> None:
-        self.channel = channel
+    def __init__(self, connection: Connection, job: Job) -> None:
+        self.connection = connection
         self.job = job
         self._reports: list[pytest.TestReport] = []
         self._collection_errors: dict[str, str] = {}
         self._thresholds = gc.get_threshold()
+        self._while_plugins_load = ExitStack()
 
     def run(self) -> None:
         # The entry point is blocked because it may be absent here, or belong to another copy.
         ours = ["-p", "no:accelbench", "-p", "pytest_accelbench.plugin", "--capture=fd"]
-        args = list(self.job["args"])
+        args = list(self.job.args)
+        sys.argv[:] = ["pytest", *args]
         at = args.index("--") if "--" in args else len(args)
-        self.__name__ = "accelbench-child"
+        self._while_plugins_load.enter_context(pytest_benchmark.json_file_left_closed())
         gc.set_threshold(*_NEVER)  # Looking for garbage is a fifth of importing torch, and finds next to none.
         pytest.main([*args[:at], *ours, *args[at:]], plugins=[self])
+
+    @pytest.hookimpl(tryfirst=True, specname="pytest_load_initial_conftests")
+    def pytest_plugins_loaded(self, early_config: pytest.Config) -> None:
+        self._while_plugins_load.close()
+        early_config.stash[PARENT] = self
+        set_options(early_config, self.job.options)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
         vars(config.option).update({name: value for name, value in _OVERRIDES.items() if name in config.option})
-        config.option.basetemp = self.job["basetemp"]
+        config.option.basetemp = self.job.basetemp
         return (yield)
 
     def pytest_sessionstart(self, session: pytest.Session) -> None:
@@ -68,38 +80,45 @@ class Remote:
         config.pluginmanager.register(recorder)
         gc.freeze()  # With the next line, this makes what was imported old, as collecting would have.
         gc.unfreeze()
-        if gc.get_threshold() == _NEVER:
+        if gc.get_threshold()[0] == _NEVER[0]:
             gc.set_threshold(*self._thresholds)
-        self.channel.send(("ready", self.inventory(session)))
-        while (message := self.channel.receive())[0] == "run":
-            config.hook.pytest_runtest_protocol(item=items[message[1]], nextitem=items.get(message[2]))
+        self.connection.send(self.collected(session))
+        while isinstance(message := self.connection.receive(), RunTest):
+            following = items.get(message.next_nodeid or "")
+            config.hook.pytest_runtest_protocol(item=items[message.nodeid], nextitem=following)
             reports, self._reports = self._reports, []
-            self.channel.send(("done", {**recorder.pack(reports), **self.aftermath(config)}))
+            self.connection.send(self.finished(config, recorder.pack(reports)))
+        message.expect(Stop)
         gc.freeze()  # pytest collects garbage five times on its way out, and nobody would see what that finds.
         return True
 
-    def inventory(self, session: pytest.Session) -> dict[str, Any]:
-        return {"tests": [item.nodeid for item in session.items], "errors": self._collection_errors}
+    def collected(self, session: pytest.Session) -> Collected:
+        return Collected(frozenset(item.nodeid for item in session.items), self._collection_errors)
 
-    def aftermath(self, config: pytest.Config) -> dict[str, Any]:
+    def finished(self, config: pytest.Config, packed: Finished) -> Finished:
         poisoned = False
-        if "torch" in sys.modules:
+        if "torch" in sys.modules and not torch_problem():
             from ..backends import registry
 
             poisoned = registry.poisoned()
-        return {"rows": pytest_benchmark.take_own_rows(config), "poisoned": poisoned}
+        return dataclasses.replace(packed, rows=pytest_benchmark.take_own_rows(config), poisoned=poisoned)
+
+    def coordination(self, slowest: Callable[[float], float] | None) -> Coordination:
+        return Coordination(self.alone, slowest)
 
     @contextmanager
     def alone(self) -> Iterator[None]:
         """Have the parent, which holds the lease, make it exclusive for a timed span."""
-        self._ask("alone")
+        self._ask_for_lease(exclusive=True)
         yield
-        self._ask("shared")
+        self._ask_for_lease(exclusive=False)
 
-    def _ask(self, what: str) -> None:
-        self.channel.send((what,))
-        self.channel.receive()
+    def _ask_for_lease(self, *, exclusive: bool) -> None:
+        self.connection.send(LeaseWanted(exclusive))
+        self.connection.receive().expect(LeaseGranted)
 
 
-def main(channel: Any, job: dict[str, Any]) -> None:
-    Remote(channel, job).run()
+def main(channel: Any) -> None:
+    make: Callable[[Connection, Job], Remote] = pickle.loads(channel.receive())
+    connection = Connection(channel)
+    make(connection, connection.receive().expect(Job)).run()

@@ -1,20 +1,20 @@
 """Under torchrun, every rank is a whole pytest run. They go through the tests in step, and rank 0 reports."""
 
+import dataclasses
 import io
-import json
 import os
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, TextIO
 
 import pytest
 
 from .._compat import pytest_benchmark
 from .._compat.pytest import redirect, run_without_logging, stop_writing_files, tear_down_fixtures, uses_our
 from .._util.units import format_time
-from ..report.collector import collect_results
 from .leases import lease_of
+from .messages import Finished, Lost, decode
 from .reports import ReportRecorder, failed, merge, replay
 
 if TYPE_CHECKING:
@@ -42,8 +42,6 @@ def join(config: pytest.Config, ranks: "Ranks", on_ranks: Callable[[pytest.Item]
     if ranks.rank:
         stop_writing_files(config)
         pytest_benchmark.write_nothing(config)
-        if collector := collect_results(config):
-            collector.reports = ()
     if os.environ.get("LOCAL_RANK", "0") != "0":
         lease_of(config).inherit()
     config.pluginmanager.register(_InStep(config, ranks, on_ranks, timeout), "accelbench-torchrun")
@@ -70,37 +68,36 @@ class _InStep:
         if self._stuck:
             replay(
                 item,
-                failed(item, f"rank {self._stuck[0]} is stuck in an earlier test, and only torchrun can end it"),
+                failed(f"rank {self._stuck[0]} is stuck in an earlier test, and only torchrun can end it"),
             )
             return True
         together = self._on_ranks(item) or not self._is_for_rank_0(item)
         runners = range(self._ranks.size if together else 1)
         if self._ranks.rank in runners:
-            outcome = self._recorder.pack(run_without_logging(item, nextitem))
-            outcome["warnings"] = []  # They have been recorded here.
-            if outcome["failed"] and together:
+            finished = self._recorder.pack(run_without_logging(item, nextitem))
+            finished = dataclasses.replace(finished, warnings=())  # They have been recorded here.
+            if finished.failure and together:
                 self._ranks.leave()  # Closing its connections frees the ranks that wait for this one.
-            self._ranks.store.set(f"accelbench/{item.nodeid}/{self._ranks.rank}", json.dumps(outcome))
+            self._ranks.store.set(f"accelbench/{item.nodeid}/{self._ranks.rank}", finished.encode())  # type: ignore[arg-type]
         else:
             tear_down_fixtures(item.session)
         deadline = time.monotonic() + self._patience if self._ranks.rank in runners else float("inf")
         outcomes = [self._outcome_of(item, rank, deadline) for rank in runners]
-        result = merge(item, outcomes, "rank 0")
+        result = merge(outcomes, "rank 0")
         if together and (result.failure or not result.reusable):
             self._ranks.leave()
         replay(item, result)
         return True
 
-    def _outcome_of(self, item: pytest.Item, rank: int, deadline: float) -> dict[str, Any] | str:
+    def _outcome_of(self, item: pytest.Item, rank: int, deadline: float) -> Finished | Lost:
         key = f"accelbench/{item.nodeid}/{rank}"
         pause = 0.001
         while not self._ranks.store.check([key]):
             if time.monotonic() > deadline:
                 self._stuck.append(rank)
-                return f"had not finished after {format_time(self._patience)} (twice --accel-timeout)"
+                return Lost(f"had not finished after {format_time(self._patience)} (twice --accel-timeout)")
             time.sleep(pause := min(2 * pause, 0.1))
-        outcome: dict[str, Any] = json.loads(self._ranks.store.get(key))
-        return outcome
+        return decode(self._ranks.store.get(key)).expect(Finished)
 
     @pytest.hookimpl(trylast=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from pytest_accelbench import cli
-from pytest_accelbench.report.runs import VERDICTS
+from pytest_accelbench.results import Verdict
 
 
 def test_every_verdict_and_nothing_of_the_users_is_touched(project):
@@ -47,7 +47,7 @@ def test_every_verdict_and_nothing_of_the_users_is_touched(project):
         **{"test_inputs": "incomparable", "test_base_fails": "incomparable"},
     }, ran.output
     ran.fails("test_op[slower]", "regressed +20.0% (+20.0% to +20.0%)", "1 ms -> 1.2 ms", "over 3 process pairs")
-    assert list(ran.verdicts.values()) == sorted(ran.verdicts.values(), key=VERDICTS.index)
+    assert list(ran.verdicts.values()) == sorted(ran.verdicts.values(), key=lambda word: Verdict(word).rank)
     assert "the base side fails: AssertionError: broken at the base" in ran.prose
     assert "(0, 0) at the base, (0, 0, 0) now" in ran.prose
     assert "Name (time in" not in ran.output

@@ -5,9 +5,12 @@ from collections import Counter
 
 import numpy as np
 import pytest
+import scipy.stats
 
-from pytest_accelbench.gate.decision import Replicate, decide, difference, moved_counts
+from pytest_accelbench._util.stats import student_quantile
+from pytest_accelbench.gate.decision import Moved, Replicate, decide, difference, moved_figures
 from pytest_accelbench.gate.pairing import paired
+from pytest_accelbench.measure.sampling import Facts
 
 
 def replicate(noise, slowdown, bias):
@@ -27,7 +30,7 @@ def verdict(noise, slowdown, cases, most_pairs=15):
     bias, replicates = noise.choice([0.005, 0.01, 0.04], p=[0.45, 0.45, 0.1]), []
     for _ in range(most_pairs):
         replicates.append(replicate(noise, slowdown, bias))
-        if (name := decide(replicates, 0.05, cases).name) != "inconclusive":
+        if (name := decide(replicates, 0.05, cases).verdict.value) != "inconclusive":
             break
     return name
 
@@ -67,22 +70,28 @@ def test_a_case_at_its_threshold_is_rarely_called_unchanged_over_sixty_looks():
     ],
 )
 def test_verdicts(changes, name):
-    assert decide([Replicate(math.log1p(each), 1e-6) for each in changes], 0.05, 6).name == name
+    assert decide([Replicate(math.log1p(each), 1e-6) for each in changes], 0.05, 6).verdict.value == name
 
 
 def test_one_disturbed_pair_does_not_keep_a_case_open():
     calm = [Replicate(each, 0.01**2) for each in (0.01, -0.01, 0.0, 0.005, -0.005, 0.0)]
-    assert decide([Replicate(0.4, 0.5**2), *calm], 0.05, 6).name == "unchanged"
+    assert decide([Replicate(0.4, 0.5**2), *calm], 0.05, 6).verdict.value == "unchanged"
 
 
 def test_counts_need_no_statistics():
-    base = {"counts": {"graphs": 1, "ops": 3, "fallbacks": None, "collectives": 2}, "peak_memory": 1000}
-    head = {"counts": {"graphs": 2, "ops": 9, "fallbacks": 1, "collectives": 1}, "peak_memory": 1040}
-    moved = ["ops 3 -> 9", "collectives 2 -> 1", "peak_memory 1000 B -> 1.02 KiB"]
-    assert moved_counts(base, head, 0.05) == (["graphs 1 -> 2"], moved)
-    assert moved_counts(base, head, 0.03)[0] == ["graphs 1 -> 2", moved[-1]]
+    base = Facts("", {}, {"graphs": 1, "ops": 3, "fallbacks": None, "collectives": 2, "peak_memory": 1000})
+    head = Facts("", {}, {"graphs": 2, "ops": 9, "fallbacks": 1, "collectives": 1, "peak_memory": 1040})
+    moved = ("collectives 2 -> 1", "ops 3 -> 9", "peak_memory 1000 B -> 1.02 KiB")
+    assert moved_figures(base, head, 0.05) == Moved(("graphs 1 -> 2",), moved)
+    assert moved_figures(base, head, 0.03).worse == ("graphs 1 -> 2", moved[-1])
 
 
 def test_other_settings_are_incomparable():
-    sides = [{"inputs": "", "settings": {"timer": timer}} for timer in ("wall", "events")]
+    sides = [Facts("", {"timer": timer}) for timer in ("wall", "events")]
     assert difference(*sides) == "the settings differ: timer was wall and is events"
+
+
+@pytest.mark.parametrize("risk", [0.4, 0.01, 1e-5, 1e-10])
+def test_students_quantile_agrees_with_scipy(risk):
+    for freedom in (*range(1, 12), 59, 60, 500):
+        assert student_quantile(freedom, risk) == pytest.approx(scipy.stats.t.isf(risk, freedom), rel=1e-4)

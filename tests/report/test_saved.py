@@ -82,9 +82,9 @@ BAD = {
     "is a report, not a run": '{"schema": 1, "cases": []}',
     "has schema 2, and this version reads up to 1. Upgrade": document(entry("a", schema=2, interval="new")),
     "has schema 3": document(accelbench={"schema": 3}),
-    "is damaged: data in a cannot be [nan": document(entry("a", float("nan"))),
-    "is damaged: fullname in entry 1 is missing": document({}),
-    "is damaged: verdict in a cannot be 'fine'": document(entry("a", gate={"verdict": "fine"})),
+    "is damaged in a: Expected `float` >= 0.0 - at `$.stats.median`": document(entry("a", float("nan"))),
+    "is damaged in entry 1: Object missing required field `fullname`": document({}),
+    "is damaged in a: Invalid enum value 'fine' - at `$.gate.verdict`": document(entry("a", gate={"verdict": "fine"})),
 }
 
 

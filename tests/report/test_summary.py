@@ -6,7 +6,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_accelbench.report import summary
-from pytest_accelbench.report.runs import VERDICTS, read_run
+from pytest_accelbench.report.runs import read_run
+from pytest_accelbench.results import Verdict
+
+VERDICTS = [verdict.value for verdict in Verdict]
 
 SOURCE = """
     pytestmark = pytest.mark.benchmark(timer=scripted.clock)

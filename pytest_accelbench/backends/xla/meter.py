@@ -6,7 +6,7 @@ from typing import get_args
 
 import torch
 
-from ..counters import Kind, Meter, Counters, of_kind
+from ..counters import Counters, Kind, Meter, of_kind
 from . import runtime
 from .programs import Programs
 
@@ -63,7 +63,9 @@ class XlaMeter(Meter):
         for direction, metric in directions:
             counters[direction, "count"] = counters["count", metric]
             counters[direction, "bytes"] = counters["total", metric]
-        counters["note", "XLA compiled a gather to fetch a sharded tensor"] = counters["counter", "ReplicateShardedData"]
+        counters["note", "XLA compiled a gather to fetch a sharded tensor"] = counters[
+            "counter", "ReplicateShardedData"
+        ]
         return +counters
 
     def compiles(self) -> int:

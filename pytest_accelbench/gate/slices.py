@@ -1,0 +1,82 @@
+"""A side's half of the sampling: it waits inside a benchmark, and does what the gate asks."""
+
+import os
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from statistics import median
+
+from ..measure.sampling import Coordination, SamplingConfig, Timeable, Timing, calibrate, sample, timing, undisturbed
+from ..workers.messages import Connection, Message, UnexpectedMessage
+from .messages import (
+    AtBenchmark,
+    Calibrate,
+    Calibrated,
+    Continue,
+    Profile,
+    Profiled,
+    Reallocate,
+    Reallocated,
+    SliceTimed,
+    TimeSlice,
+)
+
+__tracebackhide__ = True
+
+
+def serve(
+    connection: Connection, targets: Sequence[Timeable], sampling: SamplingConfig, coordination: Coordination
+) -> list[Timing]:
+    """Answer the gate's requests until it lets the test go on, and return the samples that they took."""
+    by_key = {target.key: target for target in targets}
+    taken: dict[str, Timing] = {}
+
+    def answer(request: Message) -> Message:
+        match request:
+            case Calibrate(key):
+                return Calibrated(*calibrate(by_key[key], sampling, coordination))
+            case Reallocate(key):
+                by_key[key].reallocate()
+                coordination.time(by_key[key], 1)  # It touches the new pages.
+                return Reallocated()
+            case Profile(key):
+                return Profiled(by_key[key].operators())
+            case TimeSlice(key, calls, count, core):
+                _move_to(core)
+                samples = timing([coordination.time(by_key[key], calls) for _ in range(count)], calls, sampling).samples
+                taken.setdefault(key, Timing([], calls)).samples.extend(samples)
+                return SliceTimed(float(median(samples)))
+        raise UnexpectedMessage(request)
+
+    connection.send(AtBenchmark({key: target.facts() for key, target in by_key.items()}))
+    with undisturbed(sampling):
+        while not isinstance(request := connection.receive(), Continue):
+            connection.send(answer(request))
+    # What was not compared still gets a row, and its test a measurement.
+    if rest := [key for key in by_key if key not in taken]:
+        brief = SamplingConfig(max_time=0.0, min_rounds=1, clock=sampling.clock)
+        timings = sample([by_key[key] for key in rest], sampling if request.sample_the_rest else brief, coordination)
+        taken.update(zip(rest, timings, strict=True))
+    return [timing(taken[key].samples, taken[key].calls, sampling) for key in by_key]
+
+
+def _move_to(core: int) -> None:
+    """Continue on the core that the other side uses, without being bound to it.
+
+    Cores differ in speed by tens of percent on a shared host, and a process tends to stay on the one it has.
+    """
+    allowed = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+    if len(allowed) < 2:
+        return
+    ours, this_thread = (
+        {allowed[(core + int(os.environ.get("LOCAL_RANK", 0))) % len(allowed)]},
+        threading.get_native_id(),
+    )
+    # OpenMP's threads go elsewhere first. One that shared the core would hold up every parallel region.
+    others = [thread for thread in map(int, os.listdir("/proc/self/task")) if thread != this_thread]
+    for thread in (*others, this_thread):
+        with suppress(OSError):
+            before = os.sched_getaffinity(thread)
+            os.sched_setaffinity(thread, ours if thread == this_thread else (before - ours or before))
+            os.sched_setaffinity(thread, before)

@@ -1,0 +1,148 @@
+"""What we read of pytest-benchmark's JSON, as typed records. msgspec checks every value.
+
+Unknown keys are ignored, and all but a few may be absent, so that a file of any release opens.
+"""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ..errors import BadValue
+from ..measure.figures import FIGURES
+from ..results import SCHEMA, Verdict
+
+T = TypeVar("T")
+
+# The bounds also keep out NaN and infinity.
+Number = Annotated[float, Meta(gt=-1e30, lt=1e30)]
+Amount = Annotated[int, Meta(ge=0, lt=2**63 - 1)] | Annotated[float, Meta(ge=0, lt=1e30)]
+Ends = tuple[Number, Number]
+
+
+class Judgement(Struct, frozen=True):
+    """What the gate found. Changes are the working tree's time over the base's, minus one."""
+
+    verdict: Verdict
+    reason: str = ""
+    change: Number | None = None
+    interval: Ends | None = None
+    pairs: int = 0
+    threshold: Amount | None = None
+    accepted: bool = False
+    fails: bool = False
+    base: str = ""
+    base_time: Amount | None = None
+    head_time: Amount | None = None
+    #: The change in each pair of processes.
+    changes: tuple[Number, ...] = ()
+    #: The counts that moved, and the operators that account for the time.
+    details: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        _check_order(self.interval)
+
+    @property
+    def label(self) -> str:
+        return f"{self.verdict} (accepted)" if self.accepted else str(self.verdict)
+
+
+class RowInfo(Struct):
+    """A row's `extra_info["accelbench"]`, but for its figures."""
+
+    device: str | None = None
+    device_name: str | None = None
+    emulated: bool | None = None
+    versions: dict[str, Any] = {}
+    inputs: str | None = None
+    flags: tuple[str, ...] = ()
+    budget: str | None = None
+    gate: Judgement | None = None
+
+
+def _fields(*, counts: bool) -> list[Any]:
+    chosen = [figure for figure in FIGURES if figure.is_count == counts]
+    return [
+        *((figure.name, Amount | None, None) for figure in chosen),
+        *((figure.interval, Ends | None, None) for figure in chosen if figure.interval),
+    ]
+
+
+def _check_order(ends: Ends | None) -> None:
+    if ends and ends[0] > ends[1]:
+        raise ValueError("an interval ends before it starts")
+
+
+def _check_intervals(figures: Any) -> None:
+    for figure in FIGURES:
+        _check_order(getattr(figures, figure.interval) if figure.interval else None)
+
+
+_Counts = msgspec.defstruct("Counts", _fields(counts=True))
+#: The figures in a row's `extra_info["accelbench"]`.
+RowFigures: Any = msgspec.defstruct(
+    "RowFigures",
+    [*_fields(counts=False), ("counts", _Counts, msgspec.field(default_factory=_Counts))],
+    namespace={"__post_init__": _check_intervals},
+)
+
+
+class Stats(Struct):
+    median: Amount
+    q1: Amount | None = None
+    q3: Amount | None = None
+    data: tuple[Number, ...] = ()
+
+
+class Extensible(Struct):
+    """An object to which the plugin adds a key."""
+
+    accelbench: dict[str, Any] | None = None
+
+
+class Entry(Struct):
+    fullname: str
+    stats: Stats
+    params: dict[str, Any] | None = None
+    extra_info: Extensible | None = None
+
+
+class RunInfo(Struct):
+    """The file's own `accelbench` key."""
+
+    schema: int = SCHEMA
+    passed: bool | None = None
+    problems: tuple[str, ...] = ()
+    #: The gate's findings for ids that have no row.
+    verdicts: dict[str, Judgement] = {}
+
+
+class Machine(Struct):
+    cpu: dict[str, Any] | None = None
+
+
+class Document(Extensible, kw_only=True):
+    benchmarks: list[Any]
+    machine_info: Machine | None = None
+    commit_info: dict[str, Any] | None = None
+    datetime: Any = None
+
+
+class _Versioned(Struct):
+    schema: int
+
+
+def decode(value: object, kind: type[T], where: str) -> T:
+    """Raise `BadValue`, with the rest of a sentence about the file, if `value` is not of that kind."""
+    try:
+        return msgspec.convert(value, kind)
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise BadValue(f"is damaged in {where}: {error}") from None
+
+
+def ours_in(holder: Extensible | None, where: str) -> dict[str, Any]:
+    """Return what the plugin added to an object, once it is known to be of a schema that this version reads."""
+    ours = (holder and holder.accelbench) or {}
+    if ours and (schema := decode(ours, _Versioned, where).schema) > SCHEMA:
+        raise BadValue(f"has schema {schema}, and this version reads up to {SCHEMA}. Upgrade pytest-accelbench")
+    return ours

@@ -1,0 +1,26 @@
+"""Results ride on pytest's own test reports, so they cross xdist, children and ranks alike."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pytest
+
+from ..results import Row
+
+_ATTRIBUTE = "accelbench"
+
+
+@dataclass(frozen=True)
+class Payload:
+    rows: Sequence[Row] = ()
+    #: Sentences for the summary, such as the device and versions. Each is shown once.
+    notes: Sequence[str] = ()
+
+    def attach(self, report: pytest.TestReport) -> None:
+        # As built-in values, which is all that xdist can send.
+        setattr(report, _ATTRIBUTE, {"rows": [vars(row) for row in self.rows], "notes": list(self.notes)})
+
+    @classmethod
+    def take(cls, report: pytest.TestReport) -> "Payload":
+        plain = vars(report).pop(_ATTRIBUTE, None)
+        return cls([Row(**row) for row in plain["rows"]], plain["notes"]) if plain else cls()

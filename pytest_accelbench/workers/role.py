@@ -1,0 +1,72 @@
+"""What this process is to the run. Nothing else asks xdist, torchrun or the plugin manager about that."""
+
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from enum import Enum, auto
+from typing import TYPE_CHECKING, Protocol
+
+import pytest
+
+if TYPE_CHECKING:
+    from ..measure.sampling import Coordination
+    from .messages import Job
+
+
+class Role(Enum):
+    #: The process that the user started. It collects, runs and reports.
+    MAIN = auto()
+    #: The same under `-n`, where it only reports.
+    XDIST_CONTROLLER = auto()
+    XDIST_WORKER = auto()
+    #: A process that we started: for isolation, as a rank, or as a side of the gate.
+    CHILD = auto()
+
+    @property
+    def reports(self) -> bool:
+        """Results end here. The other roles pass them on."""
+        return self in (Role.MAIN, Role.XDIST_CONTROLLER)
+
+
+class Parent(Protocol):
+    """A child's line to the process that started it."""
+
+    job: "Job"
+
+    def coordination(self, slowest: Callable[[float], float] | None) -> "Coordination": ...
+
+    def alone(self) -> AbstractContextManager[None]: ...
+
+
+PARENT = pytest.StashKey[Parent]()
+
+
+def parent_of(config: pytest.Config) -> Parent | None:
+    return config.stash.get(PARENT, None)
+
+
+def role_of(config: pytest.Config) -> Role:
+    if PARENT in config.stash:
+        return Role.CHILD
+    if hasattr(config, "workerinput"):
+        return Role.XDIST_WORKER
+    if config.getoption("dist", "no") != "no" and config.getoption("tx", None) and not config.option.collectonly:
+        return Role.XDIST_CONTROLLER
+    return Role.MAIN
+
+
+def seems_distributed(config: pytest.Config) -> bool:
+    """Tell whether pytest-benchmark may take this process for part of an xdist run, and switch itself off."""
+    role = role_of(config)
+    if role is Role.CHILD and "PYTEST_XDIST_WORKER" in os.environ:
+        return True
+    return role is Role.XDIST_WORKER or config.getoption("dist", "no") != "no"
+
+
+def under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def is_later_torchrun_rank() -> bool:
+    """Tell whether this is one of torchrun's processes other than rank 0, which reports for all."""
+    return under_torchrun() and os.environ.get("RANK", "0") != "0"
