@@ -113,3 +113,11 @@ def test_no_tensor_outlives_its_test(run):
             gc.collect()
             assert [each() for each in alive] == [None] * 12
     """).passes(5)
+
+
+@pytest.mark.parametrize("imports", ["", "from pytest_accelbench import AccelBench\n"])
+def test_an_older_torch_gets_one_clear_message(run, pytester, imports):
+    (pytester.mkdir("torch-2.5.1.dist-info") / "METADATA").write_text("Name: torch\nVersion: 2.5.1+cpu\n")
+    ran = run(f"{imports}def test_a(device): pass\ndef test_b(accelbench): pass", "-rN", fresh=True, prelude="")
+    assert ran.status in (pytest.ExitCode.USAGE_ERROR, pytest.ExitCode.INTERRUPTED)
+    assert ran.output.count("needs torch 2.6 or newer, and this is torch 2.5.1+cpu") == 1, ran.output

@@ -3,9 +3,11 @@
 import dataclasses
 import inspect
 import pkgutil
+from importlib import metadata
 
 import pytest
 import torch
+from packaging.version import Version
 
 from pytest_accelbench._compat import torch as torch_private
 from pytest_accelbench.backends import dispatcher
@@ -19,6 +21,7 @@ from pytest_accelbench.backends import dispatcher
         "_pytest.python:get_direct_param_fixture_func",
         "_pytest.runner:SetupState.teardown_exact",
         "_pytest.runner:runtestprotocol",
+        "_pytest.terminal:TerminalReporter",
         "pytest_benchmark.fixture:BenchmarkFixture._raw",
         "pytest_benchmark.fixture:BenchmarkFixture._raw_pedantic",
         "pytest_benchmark.stats:Metadata.as_dict",
@@ -49,11 +52,13 @@ def test_pytest_benchmarks_objects_have_the_fields(request):
     from pytest_benchmark.fixture import BenchmarkFixture
 
     source = inspect.getsource(BenchmarkFixture.__init__)
-    fields = ("mode", "max_time", "min_rounds", "min_time", "precision", "confidence", "warmup", "disable_gc", "timer")
-    assert [name for name in fields if f"self._{name} =" not in source] == []
+    fields = ["mode", "max_time", "min_rounds", "min_time", "warmup", "disable_gc", "timer"]
     session = {"benchmarks", "json", "save", "autosave", "histogram", "compare_fail", "only", "quiet"}
     session |= {"compared_mapping", "performance_regressions"}
-    session |= {"xdist_benchmark_found"}
+    if Version(metadata.version("pytest-benchmark")) >= Version("5.3"):
+        fields += ["precision", "confidence"]
+        session |= {"xdist_benchmark_found"}
+    assert [name for name in fields if f"self._{name} =" not in source] == []
     assert session <= vars(request.config._benchmarksession).keys()
 
 

@@ -1,17 +1,26 @@
-"""Every private name of torch that the plugin uses. tests/test_private_names.py watches them."""
+"""Every private name of torch that the plugin uses, and what differs between its versions.
+
+tests/test_private_names.py watches the names.
+"""
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from operator import attrgetter
 from typing import Any
 
 import torch
 import torch._functorch.config
-import torch.compiler.config
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .._util import patching
+from .versions import torch_problem
+
+if _problem := torch_problem():  # A test module has imported from us before the run could be refused.
+    raise ImportError(_problem)
+
+import torch.compiler.config
 
 
 def _dynamo() -> Any:
@@ -61,6 +70,34 @@ def deterministic_algorithms() -> Iterator[None]:
         stack.callback(torch.use_deterministic_algorithms, enabled, warn_only=warn_only)
         torch.use_deterministic_algorithms(True)
         yield
+
+
+def accelerator_type() -> str | None:
+    """Return the type of device that `torch.accelerator` drives, if there is one."""
+    try:
+        current = torch.accelerator.current_accelerator()
+    except RuntimeError:  # As torch 2.6 says that there is none.
+        return None
+    return None if current is None else current.type
+
+
+@contextmanager
+def fp32_precisions_restored(*paths: str) -> Iterator[None]:
+    """Put back the `fp32_precision` of these members of `torch.backends`. They have one from torch 2.9."""
+    with ExitStack() as stack:
+        for path in paths:
+            with suppress(AttributeError):
+                owner = attrgetter(path)(torch.backends)
+                stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+        yield
+
+
+def distribute_without_sending(values: torch.Tensor, mesh: Any, placements: Sequence[Any]) -> torch.Tensor:
+    """Make a DTensor of values that every rank has. torch 2.6 cannot tell `distribute_tensor` to send nothing."""
+    from torch.distributed.tensor import DTensor
+
+    whole = DTensor.from_local(values, mesh, run_check=False)
+    return whole.redistribute(mesh, placements)
 
 
 def private_use_name() -> str:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from typing_extensions import Self
 
+from .._compat.torch import accelerator_type, fp32_precisions_restored
 from ..errors import AccelError
 from .counters import Meter
 from .dispatcher import DispatcherMeter
@@ -153,9 +154,8 @@ class Backend:
         """Yield the device module's function and `torch.accelerator`'s. Vendors implement one or the other."""
         if function := getattr(self._module, name, None):
             yield function
-        current = torch.accelerator.current_accelerator()
         generic = getattr(torch.accelerator, generic_name or name, None)
-        if generic and current is not None and current.type == self.device_type:
+        if generic and accelerator_type() == self.device_type:
             yield generic
 
     def _capability(self, name: str, generic_name: str | None = None) -> Callable[..., Any] | None:
@@ -193,18 +193,15 @@ class Backend:
         """Allow or forbid the faster, coarser way to multiply float32."""
         # torch keeps this setting twice. The older switch overwrites the newer, and cannot be read once a
         # program has used only the newer, in which case it still has its default.
-        newer: tuple[Any, ...] = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
-        before = [each.fp32_precision for each in newer]
         older = "highest"
         with suppress(RuntimeError):
             older = torch.get_float32_matmul_precision()
-        torch.set_float32_matmul_precision("high" if tf32 else "highest")
-        try:
-            yield
-        finally:
-            torch.set_float32_matmul_precision(older)
-            for each, value in zip(newer, before, strict=True):
-                each.fp32_precision = value
+        with fp32_precisions_restored("cuda.matmul", "mkldnn.matmul"):
+            torch.set_float32_matmul_precision("high" if tf32 else "highest")
+            try:
+                yield
+            finally:
+                torch.set_float32_matmul_precision(older)
 
     def seed(self, seed: int) -> None:
         module = self._module

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from .._compat.torch import fp32_precisions_restored
 from ..errors import AccelError
 from .base import Backend
 from .work import Timer, Work
@@ -48,17 +49,15 @@ class CudaBackend(Backend):
     @contextmanager
     def float32_matmuls(self, *, tf32: bool) -> Iterator[None]:
         cudnn: Any = torch.backends.cudnn  # Convolutions have a switch of their own, which is on by default.
-        before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
         older = True
         with suppress(RuntimeError):
             older = cudnn.allow_tf32
-        cudnn.allow_tf32 = tf32
-        try:
-            with super().float32_matmuls(tf32=tf32):
+        with fp32_precisions_restored("cudnn.conv", "cudnn.rnn"), super().float32_matmuls(tf32=tf32):
+            cudnn.allow_tf32 = tf32
+            try:
                 yield
-        finally:
-            cudnn.allow_tf32 = older
-            cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before
+            finally:
+                cudnn.allow_tf32 = older
 
     def timer(self, name: str, work: Work, clock: Callable[[], float]) -> Timer:
         if name == "events":

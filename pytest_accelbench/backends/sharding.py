@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import torch
 
-from .._compat.torch import finish_collective
+from .._compat.torch import distribute_without_sending, finish_collective
 from ..errors import AccelError
 from .counters import Meter
 
@@ -151,7 +151,7 @@ class DTensorSharding:
         if _is_dtensor(other):
             api = _dtensor()
             placements = [api.Replicate() if each.is_partial() else each for each in other.placements]
-            values = api.distribute_tensor(values, other.device_mesh, placements, src_data_rank=None)
+            values = distribute_without_sending(values, other.device_mesh, placements)
         return values
 
     def settle(self, tensor: torch.Tensor) -> None:

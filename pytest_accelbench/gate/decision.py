@@ -7,7 +7,7 @@ landed, so more of them would only make a wrong answer look sure.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, variance
+from statistics import fmean
 
 from .._util.stats import student_quantile
 from .._util.units import counted
@@ -53,7 +53,8 @@ def _trimmed(values: Sequence[float], trim: int) -> tuple[float, float, int]:
     if len(kept) < 2:
         return kept[0], 0.0, 0
     winsorised = [kept[0]] * trim + kept + [kept[-1]] * trim
-    error = math.sqrt(variance(winsorised) * (len(values) - 1) / (len(kept) * (len(kept) - 1)))
+    mean = fmean(winsorised)
+    error = math.sqrt(sum((each - mean) ** 2 for each in winsorised) / (len(kept) * (len(kept) - 1)))
     return fmean(kept), error, len(kept) - 1
 
 
