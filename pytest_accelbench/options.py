@@ -186,6 +186,15 @@ def _from_ini(config: pytest.Config, field: str) -> object:
     return ",".join(value) if isinstance(value, list) and _FLAGS[field][0] is not _lines else value
 
 
+def declared_markers(config: pytest.Config) -> tuple[str, ...] | None:
+    """Return the shared markers that the ini key says are ours, or `None` if it is not set."""
+    try:
+        given = ",".join(config.getini("accel_markers"))
+        return several(one_of(*SHARED_MARKERS, "none"))(given) if given else None
+    except (TypeError, BadValue) as error:
+        raise pytest.UsageError(f"accel_markers: {error}") from None
+
+
 def options_of(config: pytest.Config) -> Options:
     if _OPTIONS not in config.stash:
         set_options(config, _read(config))

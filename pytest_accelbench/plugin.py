@@ -12,6 +12,7 @@ from ._compat.versions import torch_problem
 from .options import MARKERS, options_of
 from .workers.role import Role, is_later_torchrun_rank, role_of, seems_distributed, under_torchrun
 
+_REFUSAL = "accelbench_usage_error"
 _ENVIRONMENT = pytest.StashKey[dict[str, str]]()
 _BENCHMARKS_ONLY = pytest.StashKey[bool]()
 _HAS_CASES = pytest.StashKey[bool]()
@@ -52,6 +53,7 @@ def pytest_xdist_auto_num_workers(config: pytest.Config) -> int | None:
 def pytest_configure(config: pytest.Config) -> None:
     for name, text in MARKERS.items():
         config.addinivalue_line("markers", name + text)
+    options.declared_markers(config)  # A bad value is refused now, not once for each file.
     config.stash[_ENVIRONMENT] = dict(os.environ)
     disabled = config.getoption("benchmark_disable", False) and not config.getoption("benchmark_enable")
     if seems_distributed(config) and config.getoption("benchmark_only", False) and not disabled:
@@ -89,6 +91,22 @@ def pytest_sessionstart(session: pytest.Session) -> Generator[None, object, obje
             setattr(offered, name, getattr(fixtures, name))
     config.pluginmanager.register(offered)
     return result
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection(session: pytest.Session) -> Generator[None, object, object]:
+    try:
+        return (yield)
+    except pytest.UsageError as error:
+        if role_of(session.config) is Role.XDIST_WORKER:  # An older xdist would turn it into an internal error.
+            session.config.workeroutput[_REFUSAL] = [str(line) for line in error.args]  # type: ignore[attr-defined]
+        raise
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: object) -> None:
+    if refusal := getattr(node, "workeroutput", {}).get(_REFUSAL):
+        raise pytest.UsageError(*refusal)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -155,7 +173,8 @@ def pytest_collection_finish(session: pytest.Session) -> None:
         from .workers.xdist import check_benchmarks
 
         check_benchmarks(config, session.items, only=_BENCHMARKS_ONLY in config.stash)
-    if config.stash[_SELECTED_CASES] or chosen.isolate or chosen.gate or under_torchrun():
+    elsewhere = chosen.isolate or chosen.gate or under_torchrun() or role_of(config) is Role.CHILD
+    if config.stash[_SELECTED_CASES] or elsewhere:
         from .execution.registration import register_plugins
 
         register_plugins(session, config.stash[_ENVIRONMENT], has_cases=config.stash[_SELECTED_CASES])

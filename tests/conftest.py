@@ -12,6 +12,7 @@ import pytest
 from _pytest.pytester import SysModulesSnapshot
 
 HELPERS = Path(__file__).parent / "helpers"
+sys.path.append(str(HELPERS))
 PRELUDE = "import pytest, torch, scripted\nfrom scripted import spend\n"
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
 

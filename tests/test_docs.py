@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from examples import blocks, write_examples
 
 from pytest_accelbench import options
 
@@ -15,25 +16,14 @@ ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", PAGES[page].read_text(), re.MULTILINE | re.DOTALL)
-
-
-def write_examples(page, folder):
-    """A block that starts with a file's name starts that file, and any other goes on with the last."""
-    for block in blocks(page, "python"):
-        if named := re.match(r"# (\w+\.py)\n", block):
-            file = folder / named[1]
-        with file.open("a") as example:
-            example.write(block)
-
-
 @pytest.mark.parametrize("device", ["cpu", pytest.param("xla", marks=pytest.mark.xla)])
 def test_the_examples_pass(run, pytester, device):
     pages = [page for page in PAGES if page != "README.md" and (device == "cpu" or page == "metrics.md")]
     for page in pages:
-        write_examples(page, pytester.path)
-    written = set(re.findall(r"def (test_\w+)", "".join(text for page in pages for text in blocks(page, "python"))))
+        write_examples(PAGES[page], pytester.path)
+    written = set(
+        re.findall(r"def (test_\w+)", "".join(text for page in pages for text in blocks(PAGES[page], "python")))
+    )
     ran = run(None, f"--accel={device}", fresh=True)
     passed = {name.partition("[")[0] for name, outcome in ran.outcomes().items() if outcome == "passed"}
     assert (ran.status, written - passed) == (0, {"test_weights_upload_once"} if device == "cpu" else set()), ran.output
@@ -41,20 +31,20 @@ def test_the_examples_pass(run, pytester, device):
 
 def test_the_readme_leads_to_a_red_gate_and_its_report(pytester, monkeypatch):
     """Its change also raises peak memory, so the gate is red whatever the clock says."""
-    write_examples("README.md", pytester.path)
+    write_examples(PAGES["README.md"], pytester.path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     monkeypatch.setenv("PYTEST_ADDOPTS", "--benchmark-max-time=0.01")
     for role in ("AUTHOR", "COMMITTER"):
         monkeypatch.setenv(f"GIT_{role}_NAME", "test")
         monkeypatch.setenv(f"GIT_{role}_EMAIL", "test@example.invalid")
-    result = pytester.run("sh", "-ec", "".join(blocks("README.md", "sh")), timeout=900)
+    result = pytester.run("sh", "-ec", "".join(blocks(PAGES["README.md"], "sh")), timeout=900)
     assert result.ret == 1, result.stderr.str()
     result.stdout.fnmatch_lines(["*= 6 passed in *", "regressed * test_rms_norm*"])
     assert "Failed: " in (pytester.path / "gate.html").read_text()
 
 
 def test_the_workflow_passes_actionlint(program):
-    (workflow,) = blocks("gate.md", "yaml")
+    (workflow,) = blocks(PAGES["gate.md"], "yaml")
     done = subprocess.run([program("actionlint"), "-"], input=workflow, text=True, capture_output=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -40,7 +40,7 @@ def test_registered_markers_that_mean_ours_keep_working(run, pytester):
     pytester.makeini(REGISTERED)
     pytester.makepyfile(
         test_name_in_use=PRELUDE + "@pytest.mark.bwd\ndef test_same_marker(): assert is_a_case()",
-        test_imports=PRELUDE + "import pytest_accelbench\n@pytest.mark.fwd\ndef test_import(): assert is_a_case()",
+        test_importing=PRELUDE + "import pytest_accelbench\n@pytest.mark.fwd\ndef test_import(): assert is_a_case()",
         test_keywords=PRELUDE + "@pytest.mark.accel(deterministic=True)\ndef test_keyword(): assert is_a_case()",
         test_theirs=PRELUDE + "@pytest.mark.spmd\ndef test_theirs(): assert not is_a_case()",
     )

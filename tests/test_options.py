@@ -37,7 +37,8 @@ def test_an_absent_device_can_be_skipped(run):
 
 
 def test_ini_keys_are_defaults_for_the_flags(run, pytester):
-    pytester.makepyprojecttoml('[tool.pytest]\naccel_precision = ["bf16", "fp64"]\naccel_deterministic = true')
+    table = "tool.pytest" if pytest.version_tuple[0] >= 9 else "tool.pytest.ini_options"
+    pytester.makepyprojecttoml(f'[{table}]\naccel_precision = ["bf16", "fp64"]\naccel_deterministic = true')
     source = "def test_a(precision): assert torch.are_deterministic_algorithms_enabled()"
     assert list(run(source).passes(2).tests) == ["test_a[cpu-bf16]", "test_a[cpu-fp64]"]
     assert list(run(source, "--accel-precision=fp16").passes(1).tests) == ["test_a[cpu-fp16]"]

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+import torch
 
 
 def test_a_suite_that_does_not_use_it_is_unchanged(pytester):
@@ -41,6 +42,8 @@ def test_a_run_says_its_device_precision_policy_and_versions(run):
 
 @pytest.mark.parametrize("before", ["", "torch.backends.cuda.matmul.fp32_precision = 'tf32'"])
 def test_settings_are_put_back_even_after_a_failure(run, before):
+    if before and torch.__version__ < "2.9":
+        pytest.skip("this torch has only the older switch")
     ran = run(
         f"""
         import os, random, torch._functorch.config, torch.compiler.config
@@ -49,7 +52,8 @@ def test_settings_are_put_back_even_after_a_failure(run, before):
             return (
                 torch._functorch.config.donated_buffer, torch.compiler.config.cache_key_tag,
                 torch.are_deterministic_algorithms_enabled(), torch.backends.mkldnn.deterministic,
-                torch.backends.cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision,
+                (torch.backends.cuda.matmul.fp32_precision, torch.backends.mkldnn.matmul.fp32_precision)
+                if torch.__version__ >= "2.9" else torch.get_float32_matmul_precision(),
                 torch.is_grad_enabled(), torch.get_rng_state().tolist(), random.getstate(),
                 {{k: v for k, v in os.environ.items() if not k.startswith(("PYTEST", "TORCHINDUCTOR"))}},
             )

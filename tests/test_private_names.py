@@ -31,13 +31,18 @@ from pytest_accelbench.backends import dispatcher
         "torch.compiler.config:cache_key_tag",
         "torch.distributed._functional_collectives:AsyncCollectiveTensor.wait",
         "torch.library:Library._destroy",
-        "torch.utils._python_dispatch:TorchDispatchMode.supports_higher_order_operators",
+        "torch._dynamo.utils:guard_failures",
         "torch:_C._dispatch_keyset_full_after",
         "torch:_C._get_privateuse1_backend_name",
     ],
 )
 def test_the_name_exists(name):
     assert pkgutil.resolve_name(name) is not None
+
+
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="an older torch runs these under no dispatch mode")
+def test_a_dispatch_mode_can_see_higher_order_operators():
+    assert hasattr(torch.utils._python_dispatch.TorchDispatchMode, "supports_higher_order_operators")
 
 
 @pytest.mark.parametrize("n", [0])

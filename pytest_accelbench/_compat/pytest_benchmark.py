@@ -61,6 +61,12 @@ def _plain(value: object) -> Any:
     return json.loads(safe_dumps(value))
 
 
+def _without_xdist_group(benchmark: Any) -> str:
+    """Return the test's id as a serial run has it. Under --dist=loadgroup, older xdists add `@group`."""
+    before, name, after = str(benchmark.fullname).rpartition(f"::{benchmark.name}")
+    return before + name if name and after.startswith("@") else str(benchmark.fullname)
+
+
 def row(
     benchmark: Any,
     key: str,
@@ -73,7 +79,7 @@ def row(
     sampling, suffix = sampling_config(benchmark), f"::{key}" if key else ""
     return Row(
         name=benchmark.name + suffix,
-        fullname=benchmark.fullname + suffix,
+        fullname=_without_xdist_group(benchmark) + suffix,
         group=benchmark.group,
         param=benchmark.param,
         params=_plain(benchmark.params if params is None else params),

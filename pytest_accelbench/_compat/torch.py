@@ -47,6 +47,18 @@ def dynamo_compilations() -> list[Any]:
     return _dynamo().utils.get_compilation_metrics() if _dynamo() else []
 
 
+def recompile_reason(record: Any) -> str | None:
+    """Return why one of those compiles was not its function's first."""
+    if hasattr(record, "recompile_reason"):
+        reason: str | None = record.recompile_reason
+        return reason
+    # torch 2.6 keeps the reasons by code object, one for each entry that the function's cache had.
+    place = record.co_filename, record.co_firstlineno
+    failures = _dynamo().utils.guard_failures.items()
+    reasons = [each for code, some in failures if (code.co_filename, code.co_firstlineno) == place for each in some]
+    return str(reasons[-1]) if record.cache_size and reasons else None
+
+
 @contextmanager
 def without_donated_buffers() -> Iterator[None]:
     """Turn `donated_buffer` off. Inductor's cache key ignores it, so the tag keeps the kernels apart."""

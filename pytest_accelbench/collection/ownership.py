@@ -9,7 +9,7 @@ from types import ModuleType
 import pytest
 
 from ..errors import BadValue
-from ..options import MARKERS, MODES, SHARED_MARKERS, one_of, several
+from ..options import MARKERS, MODES, SHARED_MARKERS, declared_markers
 from .keywords import ACCEL, mesh_axes
 
 #: Set on a test that asks for one of our fixtures only as it runs.
@@ -22,7 +22,7 @@ def has_our_fixture(node: pytest.Item) -> bool:
 
 class Ownership:
     def __init__(self, config: pytest.Config) -> None:
-        self._declared = _declared(config)
+        self._declared = declared_markers(config)
         ours = {name + text for name, text in MARKERS.items()}
         lines = [line for line in config.getini("markers") if line not in ours and "accelbench" not in line]
         #: The names that the project, or another plugin, has registered too.
@@ -100,14 +100,6 @@ def _is_distinctive(mark: pytest.Mark) -> bool:
     except BadValue:
         return False
     return True
-
-
-def _declared(config: pytest.Config) -> tuple[str, ...] | None:
-    try:
-        given = ",".join(config.getini("accel_markers"))
-        return several(one_of(*SHARED_MARKERS, "none"))(given) if given else None
-    except (TypeError, BadValue) as error:
-        raise pytest.UsageError(f"accel_markers: {error}") from None
 
 
 _OWNERSHIP = pytest.StashKey[Ownership]()

@@ -13,7 +13,7 @@ import pytest
 from ..options import options_of
 from ..workers import torchrun
 from ..workers.assignments import Assignment
-from ..workers.role import Role, role_of, under_torchrun
+from ..workers.role import Role, parent_of, role_of, under_torchrun
 
 if TYPE_CHECKING:
     from ..gate.messages import GatedTest
@@ -65,9 +65,9 @@ def register_plugins(session: pytest.Session, environment: Mapping[str, str], *,
         torchrun.release_output(config)
 
     if role is Role.CHILD:
-        if options.gate:
-            from ..gate.side import BENCHMARKS
+        from ..gate.side import BENCHMARKS, Side
 
+        if isinstance(parent_of(config), Side):
             config.stash[BENCHMARKS] = _gated_tests(session.items, assignment_of)
     elif options.gate or not all(assignment_of(item).here for item in session.items):
         from ..workers.controller import Controller

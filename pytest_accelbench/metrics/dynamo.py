@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from .._compat.torch import dynamo_compilations, dynamo_counters
+from .._compat.torch import dynamo_compilations, dynamo_counters, recompile_reason
 from ..backends.counters import Counters, Meter
 
 _LIMIT = re.compile(r"(recompile|cache_size)[ _]limit")
@@ -46,8 +46,8 @@ class DynamoMeter(Meter):
             self._events["gave_up", f"its backend failed ({' '.join(record.fail_reason.split())[:200]})"] += 1
         if record.co_name and record.co_filename:
             call = f"{record.co_name} ({Path(record.co_filename).name}:{record.co_firstlineno})"
-            if record.recompile_reason:
-                cause = re.sub(r"^\S+/\d+: ", "", _headline(record.recompile_reason))
+            if reason := recompile_reason(record):
+                cause = re.sub(r"^\S+/\d+: ", "", _headline(reason))
                 self._events["note", f"Dynamo recompiled {call}: {cause}"] += 1
             else:
                 self._events["note", f"Dynamo compiled {call}"] += 1

@@ -2,7 +2,6 @@
 
 from collections.abc import Generator, Mapping, Sequence
 from datetime import datetime, timezone
-from functools import cached_property
 from statistics import median
 from typing import Any
 
@@ -35,6 +34,7 @@ class Collector:
         self._gate_problems: Sequence[str] = ()
         self._written: list[summary.Line] = []
         self._keeps_their_table = False
+        self._finished_run: Run | None = None
         self.reports: Sequence[str] = ()
 
     def present(self, reports: Sequence[str], *, table: bool) -> None:
@@ -115,10 +115,13 @@ class Collector:
         passed = self._status == pytest.ExitCode.OK and not problems
         return msgspec.to_builtins(RunInfo(SCHEMA, passed, tuple(problems), rowless))
 
-    @cached_property
     def _run(self) -> Run:
-        entries, now = pytest_benchmark.entries(self._config), datetime.now(timezone.utc).isoformat()
-        return read_run({"benchmarks": entries, "datetime": now, "accelbench": self._about_the_run(entries)})
+        # Not a cached property: pytest 8 reads a plugin's attributes as it is registered.
+        if self._finished_run is None:
+            entries, now = pytest_benchmark.entries(self._config), datetime.now(timezone.utc).isoformat()
+            document = {"benchmarks": entries, "datetime": now, "accelbench": self._about_the_run(entries)}
+            self._finished_run = read_run(document)
+        return self._finished_run
 
     @pytest.hookimpl(trylast=True)  # After the results and JUnit are safely saved.
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
@@ -126,7 +129,7 @@ class Collector:
             return
         for file in self.reports:
             try:
-                files.write(file, [self._run])
+                files.write(file, [self._run()])
             except BadValue as error:
                 self._written.append(summary.Line(f"--accel-report: {error}", red=True))
                 session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
@@ -138,7 +141,7 @@ class Collector:
         config, gated = self._config, self._verdicts is not None
         lines = [line for note in self._notes for line in summary.wrap(note)]
         if gated or (self._has_figures and not config.getoption("benchmark_quiet")):
-            run = self._run
+            run = self._run()
             lines += summary.tables(run, verbose=config.get_verbosity() > 0)
             lines += summary.wrap(run.tally) if run.judged else ()
             lines += [line for problem in self._gate_problems for line in summary.wrap(problem, red=True)]

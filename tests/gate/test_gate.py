@@ -15,7 +15,8 @@ def test_every_verdict_and_nothing_of_the_users_is_touched(project):
         def test_lenient(benchmark): benchmark(lib.work, "slower")
         def test_pedantic(benchmark):
             def setup(): return scripted.spend(1) or (("slower",), {{}})
-            assert benchmark.pedantic(lib.work, setup=setup, teardown=lambda name: scripted.spend(1)) == "slower"
+            more = {{"teardown": lambda name: scripted.spend(1)}} if "teardown" in benchmark.pedantic.__code__.co_varnames else {{}}
+            assert benchmark.pedantic(lib.work, setup=setup, **more) == "slower"
         def test_ordinary():
             with open({str(project.path / ".git" / "runs")!r}, "a") as runs: runs.write("x")
         """

@@ -98,7 +98,7 @@ def test_the_base_can_run_in_an_environment_without_the_plugin(project, tmp_path
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "old env"], check=True)
     (packages,) = (tmp_path / "old env").glob("lib/python*/site-packages")
     for entry in os.scandir(site.getsitepackages()[0]):
-        if "accelbench" not in entry.name:
+        if not any(name in entry.name for name in ("accelbench", "msgspec", "filelock")):
             (packages / entry.name).symlink_to(entry.path)
     project.costs(a=2)
     project.write("lib.py", (project.path / "lib.py").read_text() + "import sys\nCOSTS['a'] -= 'old env' in sys.prefix")

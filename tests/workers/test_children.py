@@ -13,9 +13,10 @@ SOURCE = """
     def test_skips(): pytest.skip("for a reason")
     @pytest.mark.xfail
     def test_xfails(): assert False
-    def test_subtests(subtests):
-        with subtests.test("part"):
-            pass
+    def test_subtests(request):
+        if pytest.version_tuple[0] >= 9:
+            with request.getfixturevalue("subtests").test("part"):
+                pass
     def test_timed(benchmark): benchmark(int)
 """
 

@@ -3,8 +3,10 @@ import os
 import subprocess
 import sys
 import threading
+from importlib import metadata
 
 import pytest
+from packaging.version import Version
 
 from pytest_accelbench.workers.leases import Lease
 
@@ -43,10 +45,11 @@ TWO_DEVICES = """
 @pytest.mark.parametrize("dist", ["load", "loadgroup", "loadfile", "loadscope", "worksteal", "each"])
 def test_every_mode_gives_the_serial_runs_ids_and_verdicts(run, dist):
     serial, spread = run(SOURCE, "--benchmark-only"), run(None, "--benchmark-only", "-n2", f"--dist={dist}")
-    assert spread.outcomes() == serial.outcomes()
+    assert {name.partition("@")[0]: outcome for name, outcome in spread.outcomes().items()} == serial.outcomes()
     assert {row["fullname"] for row in spread.rows.values()} == {row["fullname"] for row in serial.rows.values()}
     assert spread.fails("test_budget", "over the limit").figures("test_budget")["median"] == pytest.approx(0.001)
-    assert "automatically disabled" not in spread.output
+    if Version(metadata.version("pytest-benchmark")) >= Version("5.3"):  # Before, it warns as it starts.
+        assert "automatically disabled" not in spread.output
 
 
 def test_compare_fail_and_spmd_work_under_xdist(run, monkeypatch):
@@ -137,7 +140,7 @@ def test_a_remote_worker_names_its_own_hardware(run, pytester):
     server = """
 import execnet.gateway_base, socket
 from execnet.script import socketserver
-socketserver.execmodel = execnet.gateway_base.get_execmodel("main_thread_only")
+socketserver.execmodel = execnet.gateway_base.get_execmodel("main_thread_only" if execnet.__version__ >= "2.1" else "thread")
 listener = socket.create_server(("127.0.0.1", 0))
 print(listener.getsockname()[1], flush=True)
 import os; os.dup2(2, 1)
