@@ -15,6 +15,20 @@ HELPERS = Path(__file__).parent / "helpers"
 sys.path.append(str(HELPERS))
 PRELUDE = "import pytest, torch, scripted\nfrom scripted import spend\n"
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
+# What leans most on other libraries, by the start of its id. CI has no time to run everything in every environment.
+VERSION_TESTS = (
+    *("test_budgets", "test_cases", "test_markers", "test_options", "test_private_names", "test_plugin.py::test_a_"),
+    *("backends/test_cuda", "backends/test_tpu", "measure/", "metrics/test_assertions"),
+    *("report/test_bridge", "report/test_saved", "report/test_summary", "report/test_files.py::test_every_format"),
+    *("gate/test_gate.py::test_every_verdict", "gate/test_gate.py::test_our_own", "gate/test_plain"),
+    *("workers/test_children.py::test_a_crash", "workers/test_xdist.py::test_compare_fail"),
+    *("workers/test_xdist.py::test_plain", "workers/test_xdist.py::test_another_run"),
+)
+
+
+def pytest_itemcollected(item):
+    if item.nodeid.partition("tests/")[2].startswith(VERSION_TESTS):
+        item.add_marker("versions")
 
 
 def pytest_runtest_setup(item):
