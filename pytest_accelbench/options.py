@@ -190,7 +190,9 @@ def declared_markers(config: pytest.Config) -> tuple[str, ...] | None:
     """Return the shared markers that the ini key says are ours, or `None` if it is not set."""
     try:
         given = ",".join(config.getini("accel_markers"))
-        return several(one_of(*SHARED_MARKERS, "none"))(given) if given else None
+        if not given:
+            return None
+        return () if given.lower() == "none" else several(one_of(*SHARED_MARKERS))(given)
     except (TypeError, BadValue) as error:
         raise pytest.UsageError(f"accel_markers: {error}") from None
 

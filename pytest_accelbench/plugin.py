@@ -127,7 +127,6 @@ def _cases_among(config: pytest.Config, items: list[pytest.Item]) -> list[pytest
     from .collection.ownership import has_our_fixture, ownership_of
 
     ownership = ownership_of(config)
-    ownership.learn(items)
     config.stash[_DOUBTFUL_MARKERS] = sorted(set(ownership.doubtful(items)))
 
     def makes_a_case(mark: pytest.Mark, item: pytest.Item) -> bool:
@@ -145,14 +144,15 @@ def _may_be_ours(item: pytest.Item) -> bool:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> Generator[None, object, object]:
-    ours = dict.fromkeys(_cases_among(config, items))
+    ours = _cases_among(config, items)
     if ours or options_of(config).devices or _HAS_CASES in config.stash:
         _require_torch()
         from .collection.cases import cases_of
 
-        cases_of(config).assign(list(ours))
+        cases_of(config).assign(ours)
     result = yield
-    config.stash[_SELECTED_CASES] = any(item in ours for item in items)
+    # By identity: an item's hash is that of its id, which xdist may have changed by now.
+    config.stash[_SELECTED_CASES] = not set(map(id, ours)).isdisjoint(map(id, items))
     return result
 
 

@@ -39,10 +39,11 @@ def test_a_mistake_in_our_marker_is_still_refused_where_we_are_in_use(run):
 def test_registered_markers_that_mean_ours_keep_working(run, pytester):
     pytester.makeini(REGISTERED)
     pytester.makepyfile(
-        test_name_in_use=PRELUDE + "@pytest.mark.bwd\ndef test_same_marker(): assert is_a_case()",
+        test_same_file=PRELUDE + "@pytest.mark.bwd\ndef test_beside(): assert is_a_case()\ndef test_user(device): pass",
         test_importing=PRELUDE + "import pytest_accelbench\n@pytest.mark.fwd\ndef test_import(): assert is_a_case()",
         test_keywords=PRELUDE + "@pytest.mark.accel(deterministic=True)\ndef test_keyword(): assert is_a_case()",
-        test_theirs=PRELUDE + "@pytest.mark.spmd\ndef test_theirs(): assert not is_a_case()",
+        test_theirs=PRELUDE + "@pytest.mark.spmd\ndef test_theirs(): assert not is_a_case()"
+        '\n@pytest.mark.bwd\n@pytest.mark.accel(device="cuda", count=2)\ndef test_theirs_too(): assert not is_a_case()',
     )
     source = """
         @pytest.mark.bwd
@@ -51,8 +52,10 @@ def test_registered_markers_that_mean_ours_keep_working(run, pytester):
             assert accelbench.case.mode == "bwd" and request.node.get_closest_marker("fwd").kwargs == {"port": 80}
             accelbench(torch.sin, torch.ones(2))
     """
-    ran = run(source).passes(5)
+    ran = run(source).passes(7)
     assert "taking the spmd marker for this project's own. The ini key accel_markers" in ran.prose
+    run(None, "test_same_file.py::test_beside").passes(1)
+    run("@pytest.mark.accel(modes='bwd')\ndef test_a(accelbench): pass", "test_it.py").refuses("does not take modes=")
 
 
 def test_a_fixture_requested_at_run_time_makes_the_marker_ours(run, pytester):

@@ -25,6 +25,12 @@ def is_defined(session: pytest.Session, name: str) -> bool:
     return bool(session._fixturemanager.getfixturedefs(name, session))
 
 
+def is_our_fixture(node: pytest.Item, name: str) -> bool:
+    """Tell whether a test beside `node` that asks for this name would get our fixture."""
+    definitions = node.session._fixturemanager.getfixturedefs(name, node)
+    return bool(definitions and _is_ours(definitions[-1]))
+
+
 def _definitions(owner: pytest.Metafunc | pytest.Item) -> Mapping[str, Sequence[pytest.FixtureDef[Any]]]:
     if isinstance(owner, pytest.Metafunc):
         return owner._arg2fixturedefs
@@ -70,6 +76,12 @@ def parametrize_in_front(
             ours = call._idlist[len(theirs) :] if id_ else []
             calls.append(dataclasses.replace(call, _idlist=[*ours, *theirs]))
     metafunc._calls = calls
+
+
+def serial_id(nodeid: str, name: str) -> str:
+    """Return a test's id as a serial run has it. Under --dist=loadgroup, older xdists add `@group`."""
+    before, found, after = nodeid.rpartition(f"::{name}")
+    return before + found if found and after.startswith("@") else nodeid
 
 
 def tear_down_fixtures(session: pytest.Session) -> None:

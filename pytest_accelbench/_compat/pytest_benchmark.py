@@ -18,6 +18,7 @@ from pytest_benchmark.utils import funcname, safe_dumps
 from .._util import patching
 from ..measure.sampling import SamplingConfig
 from ..results import Row
+from .pytest import serial_id
 
 # Before 5.3, --benchmark-columns has this as its default, in place of None.
 _OLD_DEFAULT_COLUMNS = ["min", "max", "mean", "stddev", "median", "iqr", "outliers", "ops", "rounds", "iterations"]
@@ -61,12 +62,6 @@ def _plain(value: object) -> Any:
     return json.loads(safe_dumps(value))
 
 
-def _without_xdist_group(benchmark: Any) -> str:
-    """Return the test's id as a serial run has it. Under --dist=loadgroup, older xdists add `@group`."""
-    before, name, after = str(benchmark.fullname).rpartition(f"::{benchmark.name}")
-    return before + name if name and after.startswith("@") else str(benchmark.fullname)
-
-
 def row(
     benchmark: Any,
     key: str,
@@ -79,7 +74,7 @@ def row(
     sampling, suffix = sampling_config(benchmark), f"::{key}" if key else ""
     return Row(
         name=benchmark.name + suffix,
-        fullname=_without_xdist_group(benchmark) + suffix,
+        fullname=serial_id(benchmark.fullname, benchmark.name) + suffix,
         group=benchmark.group,
         param=benchmark.param,
         params=_plain(benchmark.params if params is None else params),

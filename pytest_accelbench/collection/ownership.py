@@ -1,15 +1,19 @@
 """Whose marker is it? A project may have its own `fwd`, `bwd`, `fwd_bwd`, `spmd` or `accel`. This needs no torch."""
 
+import difflib
+import inspect
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 import pytest
 
+from .._compat.pytest import is_our_fixture
 from ..errors import BadValue
-from ..options import MARKERS, MODES, SHARED_MARKERS, declared_markers
+from ..options import FIXTURES, MARKERS, MODES, SHARED_MARKERS, declared_markers
 from .keywords import ACCEL, mesh_axes
 
 #: Set on a test that asks for one of our fixtures only as it runs.
@@ -27,15 +31,7 @@ class Ownership:
         lines = [line for line in config.getini("markers") if line not in ours and "accelbench" not in line]
         #: The names that the project, or another plugin, has registered too.
         self._contested = {re.split(r"[:(]", line)[0].strip() for line in lines} & set(SHARED_MARKERS)
-        self._names_in_use: set[str] = set()
         self._files_in_use: dict[Path, bool] = {}
-
-    def learn(self, items: Iterable[pytest.Item]) -> None:
-        """Note how the tests that use our fixtures are marked, as evidence about those that use none."""
-        for item in items:
-            if has_our_fixture(item):
-                self._files_in_use[item.path] = True
-                self._names_in_use |= {mark.name for mark in item.iter_markers() if _fits(mark)}
 
     def is_ours(self, mark: pytest.Mark, node: pytest.Item) -> bool:
         if mark.name not in SHARED_MARKERS:
@@ -43,36 +39,48 @@ class Ownership:
         if self._declared is not None:
             return mark.name in self._declared
         contested = mark.name in self._contested
-        if not _fits(mark):  # Where nobody else claims it and we are in use, it is ours with a mistake in it.
-            return not contested and self._in_use_around(node)
+        if not _fits(mark):  # It may be ours with a mistake in it, which is then refused.
+            return (not contested or _has_misspelling(mark)) and self._in_use_around(node)
         if has_our_fixture(node) or _is_distinctive(mark):
             return True
         if contested:
-            return mark.name in self._names_in_use or self._in_use_around(node)
+            return self._in_use_around(node)
         return find_spec("torch") is not None
 
     def doubtful(self, items: Iterable[pytest.Item]) -> Iterator[str]:
         """Yield the names of the markers that were left to the project, though they could have been ours."""
-        if self._declared is None and any(self._files_in_use.values()):
+        if self._declared is None and "torch" in sys.modules:
             for item in items:
                 for mark in item.iter_markers():
                     if mark.name in self._contested and _fits(mark) and not self.is_ours(mark, item):
                         yield mark.name
 
     def _in_use_around(self, node: pytest.Item) -> bool:
-        """Tell whether the test, or its file, uses our fixtures or imports from us."""
+        """Tell whether the test, or its file, uses our fixtures or imports from us, whichever tests are selected."""
         if has_our_fixture(node):
             return True
         if node.path not in self._files_in_use:
-            module = getattr(node, "module", None)
-            self._files_in_use[node.path] = module is not None and any(map(_is_from_us, list(vars(module).values())))
+            values = list(vars(getattr(node, "module", None) or ModuleType("")).values())
+            names = {name for value in values for name in _fixture_names(value)}.intersection(FIXTURES)
+            uses_fixture = any(is_our_fixture(node, name) for name in names)
+            self._files_in_use[node.path] = uses_fixture or any(map(_is_from_us, values))
         return self._files_in_use[node.path]
+
+
+def _fixture_names(value: object) -> Iterator[str]:
+    """Yield the fixtures that a test function, or those of a test class, ask for."""
+    if type(value) is type and value.__name__.startswith("Test"):
+        for member in vars(value).values():
+            yield from _fixture_names(member)
+    elif type(value) is FunctionType and value.__name__.startswith("test"):
+        given = [mark.args[0] for mark in getattr(value, "pytestmark", ()) if mark.name == "parametrize" and mark.args]
+        yield from set(inspect.signature(value).parameters).difference(re.findall(r"\w+", str(given)))
 
 
 def _is_from_us(value: object) -> bool:
     if type(value) is ModuleType:
         home = value.__name__
-    elif type(value) in (type, type(_is_from_us)):  # Anything else may be a proxy that acts on being looked at.
+    elif type(value) in (type, FunctionType):  # Anything else may be a proxy that acts on being looked at.
         home = value.__module__
     else:
         return False
@@ -85,14 +93,19 @@ def _fits(mark: pytest.Mark) -> bool:
         return not (mark.args or mark.kwargs)
     if mark.name == "spmd":
         return mesh_axes(mark) is not None
-    return mark.name == "accel" and not mark.args and (not mark.kwargs or not ACCEL.keys().isdisjoint(mark.kwargs))
+    return mark.name == "accel" and not mark.args and mark.kwargs.keys() <= ACCEL.keys()
+
+
+def _has_misspelling(mark: pytest.Mark) -> bool:
+    unknown = mark.kwargs.keys() - ACCEL.keys() if mark.name == "accel" else ()
+    return any(difflib.get_close_matches(keyword, ACCEL, cutoff=0.75) for keyword in unknown)
 
 
 def _is_distinctive(mark: pytest.Mark) -> bool:
     """Tell whether a marker that fits has arguments that no other marker of its name is likely to take."""
     if mark.name == "spmd":
         return -1 in mark.kwargs.values()
-    if mark.kwargs.keys() <= {"device"} or not mark.kwargs.keys() <= ACCEL.keys():
+    if mark.kwargs.keys() <= {"device"}:
         return False
     try:
         for name, value in mark.kwargs.items():

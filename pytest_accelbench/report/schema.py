@@ -17,6 +17,7 @@ T = TypeVar("T")
 # The bounds also keep out NaN and infinity.
 Number = Annotated[float, Meta(gt=-1e30, lt=1e30)]
 Amount = Annotated[int, Meta(ge=0, lt=2**63 - 1)] | Annotated[float, Meta(ge=0, lt=1e30)]
+Value = Annotated[int, Meta(gt=-(2**63) + 1, lt=2**63 - 1)] | Number
 Ends = tuple[Number, Number]
 
 
@@ -63,7 +64,7 @@ class RowInfo(Struct):
 def _fields(*, counts: bool) -> list[Any]:
     chosen = [figure for figure in FIGURES if figure.is_count == counts]
     return [
-        *((figure.name, Amount | None, None) for figure in chosen),
+        *((figure.name, Value | None, None) for figure in chosen),
         *((figure.interval, Ends | None, None) for figure in chosen if figure.interval),
     ]
 

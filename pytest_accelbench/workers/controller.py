@@ -6,7 +6,7 @@ from functools import partial
 
 import pytest
 
-from .._compat.pytest import tear_down_fixtures
+from .._compat.pytest import serial_id, tear_down_fixtures
 from .assignments import Assignment
 from .group import Launch, WorkerGroup
 from .leases import lease_of
@@ -75,7 +75,8 @@ class Controller:
             if assignment.exclusive and self._in_xdist_worker and assignment.kind.spmd_on:
                 hold.enter_context(self._lease.alone(assignment.timed))
                 stays = False
-            result = self._run(item.nodeid, nextitem.nodeid if nextitem and stays else None, assignment)
+            next_nodeid = serial_id(nextitem.nodeid, nextitem.name) if nextitem and stays else None
+            result = self._run(serial_id(item.nodeid, item.name), next_nodeid, assignment)
             if not result.reusable:
                 self._kill()
             elif not stays:

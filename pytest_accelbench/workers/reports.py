@@ -118,9 +118,10 @@ def _blame(rank: Finished | Lost) -> int:
     return 3 if waited else 1
 
 
-def _unpack(config: pytest.Config, finished: Finished) -> list[pytest.TestReport]:
-    reports = []
+def _unpack(item: pytest.Item, finished: Finished) -> list[pytest.TestReport]:
+    config, reports = item.config, []
     for data in json.loads(finished.reports):
+        data["nodeid"] = item.nodeid  # As xdist knows it.
         # JSON has no tuples, and pytest tells a skip's reason by its being one.
         data |= {name: tuple(data[name]) for name in ("longrepr", "location") if isinstance(data[name], list)}
         data |= {name: [tuple(each) for each in data[name]] for name in ("sections", "user_properties")}
@@ -136,7 +137,7 @@ def _reports(item: pytest.Item, result: RemoteResult) -> list[pytest.TestReport]
         return pytest.TestReport(item.nodeid, item.location, keywords, "passed", None, when)
 
     if result.finished:
-        reports = _unpack(item.config, result.finished)
+        reports = _unpack(item, result.finished)
     else:
         reports = [passed("setup"), passed("call"), passed("teardown")]
         reports[1].sections = list(result.sections)

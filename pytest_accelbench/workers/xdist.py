@@ -15,6 +15,7 @@ _REFUSAL = (
 
 def check_benchmarks(config: pytest.Config, items: Sequence[pytest.Item], *, only: bool) -> None:
     """See to it that --benchmark-only never passes having left a benchmark untimed."""
+    pytest_benchmark.write_nothing(config)  # Before 5.3, a worker would write over the controller's files.
     benchmarks = [item for item in items if "benchmark" in getattr(item, "fixturenames", ())]
     plain = {item for item in benchmarks if not uses_our(item, "accelbench")}
     if only and len(plain) == len(benchmarks):

@@ -10,6 +10,8 @@ from packaging.version import Version
 
 from pytest_accelbench.workers.leases import Lease
 
+# Under xdist it warns as it starts, and its workers time plain benchmarks all the same.
+OLD_BENCHMARK = Version(metadata.version("pytest-benchmark")) < Version("5.3")
 SOURCE = """
     import os
     pytestmark = pytest.mark.benchmark(timer=scripted.clock)
@@ -48,16 +50,18 @@ def test_every_mode_gives_the_serial_runs_ids_and_verdicts(run, dist):
     assert {name.partition("@")[0]: outcome for name, outcome in spread.outcomes().items()} == serial.outcomes()
     assert {row["fullname"] for row in spread.rows.values()} == {row["fullname"] for row in serial.rows.values()}
     assert spread.fails("test_budget", "over the limit").figures("test_budget")["median"] == pytest.approx(0.001)
-    if Version(metadata.version("pytest-benchmark")) >= Version("5.3"):  # Before, it warns as it starts.
-        assert "automatically disabled" not in spread.output
+    assert "automatically disabled" not in spread.output or OLD_BENCHMARK
 
 
 def test_compare_fail_and_spmd_work_under_xdist(run, monkeypatch):
-    source = SOURCE + "    @pytest.mark.spmd\n    def test_sharded(accelbench, mesh): accelbench(work)"
+    source = (
+        SOURCE
+        + "    @pytest.mark.xdist_group('ranks')\n    @pytest.mark.spmd\n    def test_sharded(accelbench, mesh): accelbench(work)"
+    )
     run(source, "-k", "test_a", "--benchmark-save=before").passes(2)
     monkeypatch.setenv("COST", "0.002")
     compare = "--benchmark-compare", "--benchmark-compare-fail=median:5%"
-    ran = run(None, "-n2", "-k", "not budget", *compare, fresh=True)
+    ran = run(None, "-n2", "--dist=loadgroup", "-k", "not budget", *compare, fresh=True)
     assert (ran.status, len(ran.rows), set(ran.outcomes().values())) == (1, 3, {"passed"}), ran.output
     assert "Performance has regressed" in ran.output
 
@@ -65,7 +69,8 @@ def test_compare_fail_and_spmd_work_under_xdist(run, monkeypatch):
 def test_plain_benchmarks_are_never_passed_untimed(run):
     plain = "def test_plain(benchmark): benchmark(int)\n"
     run(plain, "-n1", "--benchmark-only", prelude="").refuses("Can't have both --benchmark-only")
-    assert not run(None, "-n1").passes(1).rows
+    ran = run(None, "-n1").passes(1)
+    assert not ran.rows or OLD_BENCHMARK
     mixed = run(plain + "def test_ours(accelbench): accelbench(int)", "-n1", "--benchmark-only")
     assert list(mixed.fails("test_plain", "does not time this test under xdist").rows) == [
         "test_ours[cpu-fwd-fp32-eager]"
