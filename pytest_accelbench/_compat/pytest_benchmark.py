@@ -13,9 +13,9 @@ from typing import Any
 
 import pytest
 from pytest_benchmark.stats import Metadata
-from pytest_benchmark.utils import funcname, safe_dumps
+from pytest_benchmark.utils import funcname
 
-from .._util import patching
+from .._util import patching, saving
 from ..measure.sampling import SamplingConfig
 from ..results import Row
 from .pytest import serial_id
@@ -59,7 +59,11 @@ def sampling_config(benchmark: Any) -> SamplingConfig:
 
 
 def _plain(value: object) -> Any:
-    return json.loads(safe_dumps(value))
+    return json.loads(json.dumps(value, default=saving.readable))
+
+
+def _plain_params(params: dict[str, Any] | None) -> dict[str, Any] | None:
+    return params and {name: saving.brief(value) for name, value in params.items()}
 
 
 def row(
@@ -77,7 +81,7 @@ def row(
         fullname=serial_id(benchmark.fullname, benchmark.name) + suffix,
         group=benchmark.group,
         param=benchmark.param,
-        params=_plain(benchmark.params if params is None else params),
+        params=_plain_params(benchmark.params if params is None else params),
         extra_info=_plain({**benchmark.extra_info, "accelbench": ours} if ours else benchmark.extra_info),
         options={
             "disable_gc": sampling.disable_gc,
@@ -113,7 +117,7 @@ def store(config: pytest.Config, entry: Row) -> None:
 def entries(config: pytest.Config) -> list[dict[str, Any]]:
     """Return every row so far, as it would be saved."""
     rows = [each.as_dict() for each in _session(config).benchmarks if each and not each.has_error]
-    return [{**each, "params": _plain(each["params"]), "extra_info": _plain(each["extra_info"])} for each in rows]
+    return [{**row, "params": _plain_params(row["params"]), "extra_info": _plain(row["extra_info"])} for row in rows]
 
 
 def fails_comparison(config: pytest.Config) -> bool:
