@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .backends.base import Backend
     from .backends.determinism import register_deterministic_backend
+    from .errors import AccelError, OutOfMemory
     from .execution.bench import AccelBench, Case
     from .measure.precision import Precision
     from .metrics.assertions import AccelMetrics, Span
@@ -18,11 +19,13 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AccelBench",
+    "AccelError",
     "AccelMetrics",
     "Backend",
     "Case",
     "Counts",
     "Measurement",
+    "OutOfMemory",
     "Precision",
     "Span",
     "assert_replicated",
@@ -33,11 +36,13 @@ __all__ = [
 
 _HOMES = {
     "AccelBench": "execution.bench",
+    "AccelError": "errors",
     "AccelMetrics": "metrics.assertions",
     "Backend": "backends.base",
     "Case": "execution.bench",
     "Counts": "results",
     "Measurement": "results",
+    "OutOfMemory": "errors",
     "Precision": "measure.precision",
     "Span": "metrics.assertions",
     "assert_replicated": "metrics.sharding",
