@@ -66,11 +66,13 @@ def accelbench(_accel_case: CaseContext, benchmark: Any, request: pytest.Fixture
 def accel_metrics(_accel_case: CaseContext, request: pytest.FixtureRequest) -> Iterator[AccelMetrics]:
     """Counters since the test began, and `with accel_metrics.record() as seen:` for a narrower span."""
     from .metrics.assertions import AccelMetrics
+    from .metrics.dynamo import EntryMeter
 
     backend = _backend(_accel_case, request)
     custom = [name for entry in request.config.getini("accel_counters") for name in entry.split(",") if name]
-    with backend.meter.watching():
-        yield AccelMetrics(backend, custom)
+    entries = EntryMeter()
+    with backend.meter.watching(), entries.watching():
+        yield AccelMetrics(backend, custom, entries)
 
 
 @pytest.fixture

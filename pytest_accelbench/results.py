@@ -46,6 +46,8 @@ class Measurement:
     bytes: int | None = None
     counts: Counts = field(default_factory=Counts)
     flags: tuple[str, ...] = ()
+    #: Sentences on what lies behind a flag, and on what a check could not cover.
+    notes: tuple[str, ...] = ()
     speedup: float | None = None
     speedup_interval: Interval | None = None
     output: Any = field(default=None, repr=False)

@@ -25,6 +25,17 @@ from pytest_accelbench.backends import dispatcher
         "pytest_benchmark.fixture:BenchmarkFixture._raw",
         "pytest_benchmark.fixture:BenchmarkFixture._raw_pedantic",
         "pytest_benchmark.stats:Metadata.as_dict",
+        "torch._dynamo.convert_frame:FRAME_COUNTER",
+        "torch._dynamo.convert_frame:input_codes.seen",
+        "torch._dynamo.eval_frame:_callback_from_stance",
+        "torch._dynamo.eval_frame:_stance.stance",
+        "torch._inductor.config:fallback_random",
+        "torch:Tensor._make_subclass",
+        "torch:Tensor._post_accumulate_grad_hooks",
+        "torch:Tensor._values",
+        "torch:_C.DisableTorchFunctionSubclass",
+        "torch:_C._set_deterministic_algorithms",
+        "torch:nn.Module._apply",
         "torch._dynamo.utils:counters",
         "torch._dynamo.utils:get_compilation_metrics",
         "torch._functorch.config:donated_buffer",
@@ -79,6 +90,28 @@ def test_a_tap_sees_its_operator_until_it_is_removed():
         assert torch.ones(2).double().tolist() == [1, 1]
     torch.ones(2).half()
     assert seen == [torch.float64]
+
+
+def test_a_compiled_call_is_seen_with_its_function_and_backend():
+    module, seen = torch.nn.ReLU(), []
+    compiled = torch.compile(module, backend="aot_eager")
+    with torch_private.compiled_calls_seen(lambda fn, name: seen.append((torch_private.compiled_code_of(fn), name))):
+        compiled(torch.ones(2))
+        with torch_private.compiled_calls_unseen():
+            compiled(torch.ones(2))
+    assert seen == [(module.forward.__code__, "aot_eager")]
+    assert torch_private.has_compiled()
+    torch_private.reset_dynamo()
+    assert not torch_private.has_compiled()
+
+
+def test_a_module_keeps_its_members_in_the_known_tables():
+    assert set(torch_private.MODULE_TABLES) <= vars(torch.nn.Module()).keys()
+
+
+def test_new_memory_is_poisoned():
+    with torch_private.new_memory_poisoned():
+        assert torch.empty(4).isnan().all()
 
 
 @pytest.mark.xla

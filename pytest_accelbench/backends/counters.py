@@ -14,6 +14,9 @@ Kind = Literal[
     "graph_break",  # Dynamo's, by reason.
     "cut",  # Lazy graphs run early to read a value on the host, by call.
     "gave_up",  # Dynamo fell back to eager, by reason.
+    "entered",  # Calls of a function that torch.compile wrapped, by function.
+    "broken",  # The graph breaks that compiling it has shown, by function. "" is for those of no known function.
+    "abandoned",  # How often Dynamo gave up on it, likewise.
     "run",  # Graph executions: "all", and "unknown" for those whose program could not be read.
     "program",  # Executions, by the graph's hash.
     "compiled",  # Compiles, by the graph's hash.

@@ -18,7 +18,7 @@ from .._util.units import parse_bytes, parse_flops
 from ..errors import AccelError, BadValue
 from ..measure.implementation import MeasureConfig
 from ..measure.pipeline import Pipeline
-from ..measure.placing import move_in_place
+from ..measure.placing import placed_in_place
 from ..measure.step import Mode
 from ..results import Measurement
 from .context import CaseContext
@@ -97,7 +97,8 @@ class AccelBench:
             model = factory()
         if not isinstance(model, torch.nn.Module):
             raise AccelError(f"build() takes a function that returns a module; it returned {type(model).__name__}.")
-        move_in_place(model, self._backend.device, self._context.precision.cast_dtype)
+        backend = self._backend
+        model = placed_in_place(model, backend.device, self._context.precision.cast_dtype, lazy=backend.lazy)
         self._built.append(model)
         return model
 
@@ -125,6 +126,9 @@ class AccelBench:
         results = pipeline.run(functions, (args, kwargs))
         if pipeline.timed:
             self._context.measured |= {key: result.without_tensors() for key, result in results.items()}
+        for key, result in results.items():
+            name = f"{self._node.name}::{key}" if key else self._node.name
+            self._context.notes += [f"{name}: {note}" for note in result.measurement.notes]
         self._raise_failures(pipeline.errors, measured_any=bool(results))
         return {key: result.measurement for key, result in results.items()}
 

@@ -16,7 +16,7 @@ def rows_of(context: CaseContext) -> list[Row]:
     own_params = {name: value for name, value in (benchmark.params or {}).items() if name != CASE}
     rows = []
     for key, measured in context.measured.items():
-        settings = measured.facts.settings
+        settings = {**measured.facts.settings, "compile": measured.compiler}
         ours = {
             "schema": SCHEMA,
             **settings,
@@ -27,6 +27,7 @@ def rows_of(context: CaseContext) -> list[Row]:
             "mesh": dict(mesh) if mesh else None,
             "inputs": measured.facts.inputs,
             "checked": measured.checked,
+            "notes": measured.measurement.notes,
             **saved_form(measured.measurement),
             "budget": _BUDGET[context.within_budget.get(key)],
         }

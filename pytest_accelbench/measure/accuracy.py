@@ -1,25 +1,32 @@
-"""Check a call's outputs and gradients against a reference, outside any timed span."""
+"""Check all that a call does against a reference, outside any timed span."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 
-from .._compat.torch import force_eager
-from .._util.containers import leaves
+from .._compat.torch import OperatorSpy, force_eager, new_memory_poisoned
 from ..backends.base import Backend
 from ..backends.cpu import CpuBackend
 from ..errors import AccelError
+from .comparison import Comparison, Problem
+from .effects import Effects, observe, tensors_of
 from .inputs import Arguments, Inputs
-from .placing import Placer
+from .placing import Placer, listed_tensors
 from .precision import Precision
-from .step import FirstCall, Mode, Step
+from .seeding import seeded
+from .step import Mode, Step, Upstream
 from .tolerance import Tolerance
-from .weights import counterparts
 
 __tracebackhide__ = True
+
+#: Both sides of a check start from this seed. It is not the case's, from which the inputs were drawn.
+SEED = 12345
 
 
 def host() -> Backend:
@@ -28,104 +35,162 @@ def host() -> Backend:
         return backend
 
 
-class Expectation:
-    """The reference's results, each run on its own copy of the weights and inputs."""
+@dataclass(frozen=True)
+class Reference:
+    """A function to check against. Each run is eager, on its own copy of the weights and inputs."""
 
-    def __init__(
-        self,
-        label: str,
-        reference: Callable[..., Any],
-        arguments: Arguments,
-        mode: Mode,
-        on: Backend,
-        rtol: float | None = None,
-        atol: float | None = None,
-    ) -> None:
-        self.label = label
-        self._backend = mode.backend
-        precision = mode.precision
+    label: str
+    fn: Callable[..., Any]
+    mode: Mode
+    on: Backend
+    #: Returns the largest of every rank's values. Ranks have to make the same runs.
+    agree: Callable[[float], float]
+    rtol: float | None = None
+    atol: float | None = None
+    #: Its arguments come from `setup=`.
+    has_setup: bool = False
 
-        def run(backend: Backend, name: str) -> FirstCall:
-            there = dataclasses.replace(mode, backend=backend, precision=Precision(name, backend), optimizer=None)
-            placer = Placer(backend.device, there.precision.cast_dtype, always_copy=True)
-            with self._backend.meter.unseen(), force_eager():
-                fn, placed = placer((reference, arguments))
-                step = Step(fn, fn, Inputs(placed, None, backend, differentiate=mode.backward), there)
-                with step.gradients_restored():
-                    return self._fetched(step.first())
+    @contextmanager
+    def _step(self, arguments: Arguments, backend: Backend, precision: str, seed: int) -> Iterator[Step]:
+        mode = dataclasses.replace(self.mode, backend=backend, precision=Precision(precision, backend), optimizer=None)
+        placer = Placer(backend.device, mode.precision.cast_dtype, always_copy=True, lazy=backend.lazy)
+        with ExitStack() as stack:
+            stack.enter_context(self.mode.backend.meter.unseen())
+            stack.enter_context(force_eager())
+            fn, placed = placer((self.fn, arguments))
+            backend.wait((fn, placed))  # On XLA, a copy has no memory of its own until then.
+            fresh = (lambda: placed) if self.has_setup else None
+            step = Step(fn, fn, Inputs(fn, placed, fresh, differentiate=mode.backward), mode)
+            stack.callback(step.close)
+            stack.enter_context(step.rewinder.single_call())
+            stack.enter_context(seeded(seed, backend))
+            if not backend.lazy:
+                stack.enter_context(new_memory_poisoned())
+            yield step
 
+    def run(self, arguments: Arguments, upstream: Upstream | None = None, seed: int = SEED) -> Effects:
+        with self._step(arguments, self.on, self.mode.precision.name, seed) as step:
+            return observe(step, lambda: step.call(upstream), trainable=not self.mode.steps)[1]
+
+    def judge(self, arguments: Arguments, upstream: Upstream | None = None) -> Effects | None:
+        for backend in (self.on, host()) if self.on.device_type != "cpu" else (self.on,):
+            with (
+                suppress(RuntimeError, TypeError, ValueError, AssertionError, KeyError),  # It may have no float64.
+                self._step(arguments, backend, "fp64", SEED) as step,
+            ):
+                return observe(step, lambda: step.call(upstream), trainable=not self.mode.steps)[1]
+        return None
+
+    def paths_used(self, arguments: Arguments) -> set[str]:
+        """Return the paths of the tensors that it passes to an operator."""
+        used: set[int] = set()
+
+        def seen(operator: Any, args: Any, kwargs: Any, result: Any) -> None:
+            used.update(map(id, listed_tensors((args, kwargs))))
+
+        with self._step(arguments, self.on, self.mode.precision.name, SEED) as step:
+            tensors = tensors_of(step)
+            with OperatorSpy(seen), torch.no_grad(), step.mode.precision.autocast():
+                step.fn(*step.inputs.args, **step.inputs.kwargs)
+        return {path for path, tensor in tensors.items() if id(tensor) in used}
+
+    @cached_property
+    def tolerance(self) -> Tolerance:
+        precision = self.mode.precision
         coarse = 2**-10 if precision.name == "tf32" else 0.0
         if precision.autocasts:
             coarse = torch.finfo(precision.dtype).eps
-        self._tolerance = Tolerance(coarse, rtol, atol)
-        self._reference = run(on, precision.name)
-        self._judge: FirstCall | None = None
-        if problem := next(self._problems(run(on, precision.name), self._reference.parameters), None):
-            raise AccelError(
-                f"{label} disagrees with itself, so it cannot judge anything: on a second run, {problem}. "
-                "Remove NaN and randomness such as dropout from it."
-            )
-        for backend in (on, host()) if on.device_type != "cpu" else (on,):
-            with suppress(RuntimeError, TypeError, ValueError, AssertionError, KeyError):  # It may have no float64.
-                self._judge = run(backend, "fp64")
-                break
+        return Tolerance(coarse, self.rtol, self.atol)
 
-    def check(self, first_call: FirstCall, placed: Callable[[torch.Tensor], torch.Tensor]) -> None:
-        """Fail unless `outcome` agrees. `placed` maps a tensor of the user's to the one that the call used."""
-        theirs = {name: placed(tensor) for name, tensor in self._reference.parameters.items()}
-        with self._backend.meter.unseen():
-            problems = list(self._problems(self._fetched(first_call), theirs))
-        if problems:
-            more = [f"and {len(problems) - 4} more"] if len(problems) > 4 else []
-            raise AccelError("\n  ".join([f"The result disagrees with {self.label}:", *problems[:4], *more]))
 
-    def _fetched(self, first_call: FirstCall) -> FirstCall:
-        def fetch(leaf: Any) -> torch.Tensor:
-            if not isinstance(leaf, torch.Tensor):  # A Python float was most likely a float32 scalar.
-                return torch.tensor(leaf, device="cpu")
-            whole = self._backend.sharding.whole(leaf).detach().cpu()
-            return whole if whole.layout == torch.strided else whole.to_dense()
+class Expectation:
+    """What a reference does with certain arguments."""
 
-        numeric = torch.Tensor | int | float | complex
-        output = {path: fetch(leaf) for path, leaf in leaves(first_call.output, "output") if isinstance(leaf, numeric)}
-        grads = {name: fetch(grad) for name, grad in first_call.grads.items()}
-        return dataclasses.replace(first_call, output=output, grads=grads)
+    def __init__(self, reference: Reference, arguments: Arguments) -> None:
+        self.reference = reference
+        self.label = reference.label
+        self._arguments = arguments
+        self._upstream: Upstream | None = None
+        self._unstable: set[str] = set()
+        self._paths_used: set[str] | None = None
+        self.effects = reference.run(arguments)
+        reseeded = self.differences(reference.run(arguments, seed=SEED + 1))
+        if reference.agree(float(bool(reseeded))):
+            problems = self.differences(reference.run(arguments))
+            self._unstable = {problem.key for problem in problems if problem.is_detail}
+            if problem := next((each for each in problems if not each.is_detail), None):
+                raise AccelError(
+                    f"{self.label} disagrees with itself, so it cannot judge anything: on a second run, "
+                    f"{problem.text}. Remove NaN from it, and randomness or state that a seed does not control."
+                )
+        #: Its results depend on the seed.
+        self.is_random = bool(reference.agree(float(any(each.key not in self._unstable for each in reseeded))))
+        self._judge: Effects | None = self._judged()
+        self._is_judged = True
 
-    def _problems(self, actual: FirstCall, their_parameters: dict[str, torch.Tensor]) -> Iterator[str]:
-        reference, judge = self._reference, self._judge
-        if not any(tensor.numel() for tensor in reference.output.values()):
-            raise AccelError(f"There is nothing to compare: {self.label} returns no tensor or number.")
-        if len(actual.output) != len(reference.output):
-            yield f"there are {len(actual.output)} outputs, expected {len(reference.output)}"
-            return
-        names = actual.output if actual.output.keys() == reference.output.keys() else reference.output
-        for ours, theirs in zip(actual.output, names, strict=True):
-            truth = judge.output.get(theirs) if judge else None
-            if breach := self._tolerance.breach(actual.output[ours], reference.output[theirs], truth):
-                yield f"{ours} {breach}"
-        if not (actual.grads or reference.grads):
-            return
-        pairs = dict(zip(actual.inputs, reference.inputs, strict=True))
-        for ours, theirs in (pairs | self._parameter_pairs(actual, their_parameters)).items():
-            got, wanted = actual.grads.get(ours), reference.grads.get(theirs)
-            if got is None:
-                if wanted is not None and wanted.any():
-                    yield f"the gradient of {ours} is missing"
-                continue
-            wanted = torch.zeros_like(got) if wanted is None else wanted
-            if breach := self._tolerance.breach(got, wanted, judge.grads.get(theirs) if judge else None):
-                yield f"the gradient of {ours} {breach}"
+    def again(self, arguments: Arguments, upstream: Upstream | None) -> "Expectation":
+        """Return the expectation for other values. It runs float64 only if need be, so keep them in place."""
+        other = copy.copy(self)
+        other._arguments, other._upstream, other._is_judged, other._judge = arguments, upstream, False, None
+        other.effects = self.reference.run(arguments, upstream)
+        return other
 
-    def _parameter_pairs(self, actual: FirstCall, theirs: dict[str, torch.Tensor]) -> dict[str, str]:
-        by_identity = {id(tensor): name for name, tensor in theirs.items()}
-        pairs = {name: by_identity[id(each)] for name, each in actual.parameters.items() if id(each) in by_identity}
-        ours = {name: each for name, each in actual.parameters.items() if name not in pairs}
-        rest = {name: each for name, each in theirs.items() if name not in pairs.values()}
-        matched = counterparts(ours, rest)
-        if matched is None and (ours.keys() & actual.grads.keys() or rest.keys() & self._reference.grads.keys()):
-            raise AccelError(
-                f"The gradients of {', '.join(ours) or 'no parameters'} cannot be matched with those of "
-                f"{', '.join(rest) or 'no parameters'} in {self.label}. Make both modules with parameters of the "
-                "same shapes, or pass the weights as arguments."
-            )
-        return pairs | (matched or {})
+    def _judged(self) -> Effects | None:
+        judge = self.reference.judge(self._arguments, self._upstream)
+        if judge and self.is_random:
+            # In float64 it may draw other numbers, and its distance would then pass for the reference's own error.
+            wide = dataclasses.replace(self.reference.tolerance, rtol=None, atol=None)
+            if Comparison(self.label, judge, self.effects, None, wide, self.effects.parameters).problems():
+                return None
+        return judge
+
+    def differences(self, other: Effects) -> list[Problem]:
+        """Return where another run of the reference differs from this one."""
+        return self.comparison(other, self.effects.parameters).problems()
+
+    def moved_in(self, other: Effects) -> set[str]:
+        """Return the keys of the results that another run changes by more than rounding would."""
+        comparison = self.comparison(other, self.effects.parameters)
+        comparison.tolerance = dataclasses.replace(comparison.tolerance, blind_floors=1)
+        return {problem.key for problem in comparison.problems()}
+
+    def comparison(
+        self, actual: Effects, parameters: dict[str, torch.Tensor], judge: Effects | None = None
+    ) -> Comparison:
+        tolerance = self.reference.tolerance
+        return Comparison(self.label, actual, self.effects, judge, tolerance, parameters, self._reads, self._unstable)
+
+    def _reads(self, path: str) -> bool:
+        if self._paths_used is None:
+            self._paths_used = self.reference.paths_used(self._arguments)
+        return path in self._paths_used
+
+    def compare(
+        self, actual: Effects, placed: Callable[[torch.Tensor], torch.Tensor], *, is_own: bool = False
+    ) -> tuple[list[Problem], list[str]]:
+        """Return the disagreements, and what could not be compared.
+
+        `placed` maps a user's tensor to the call's. A call that `is_own` reference is not held to `rtol` and `atol`.
+        """
+        parameters = {name: placed(tensor) for name, tensor in self.effects.parameters.items()}
+        if not self._is_judged:
+            comparison = self.comparison(actual, parameters)
+            comparison.tolerance = dataclasses.replace(comparison.tolerance, blind_floors=1)
+            if not self.reference.agree(
+                float(bool(comparison.problems()))
+            ):  # Whatever the judge said, this would pass.
+                return [], comparison.left_out
+            self._judge, self._is_judged = self._judged(), True
+        comparison = self.comparison(actual, parameters, self._judge)
+        problems = comparison.problems()
+        if problems and is_own:
+            comparison.tolerance = dataclasses.replace(comparison.tolerance, rtol=None, atol=None)
+            problems = comparison.problems()
+        return problems, list(dict.fromkeys(comparison.left_out))
+
+
+def disagreement(heading: str, problems: list[Problem], advice: str = "") -> AccelError:
+    lines = [heading, *(problem.text for problem in problems[:4])]
+    if len(problems) > 4:
+        lines.append(f"and {len(problems) - 4} more")
+    return AccelError("\n  ".join(lines) + (f"\n{advice}" if advice else ""))

@@ -1,11 +1,12 @@
 """One implementation on its way from a placed function to a measurement."""
 
 import dataclasses
+import inspect
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -18,14 +19,19 @@ from ..backends.work import Timer, Work
 from ..errors import AccelError
 from ..metrics.recorder import Recorder, listing
 from ..results import Measurement
+from .accuracy import SEED
+from .checks import Check
+from .effects import observe
 from .figures import FIGURES
 from .inputs import Arguments, Inputs
 from .operators import OperatorCounter
-from .placing import tensors_in
+from .placing import listed_tensors
 from .profiles import operator_times, write_profile
 from .reallocation import held_by, reallocator
 from .sampling import Coordination, Facts, SamplingConfig, Timing
-from .step import FirstCall, Mode, Step
+from .seeding import seeded
+from .steadiness import idle_call, late_change
+from .step import Call, Mode, Step
 from .warmup import WarmUp
 
 __tracebackhide__ = True
@@ -56,46 +62,69 @@ class Implementation:
     ) -> None:
         self.key = key
         self.error: BaseException | None = None
-        self._fn = fn
+        self.checks: list[Check] = []
+        #: The compiler that the row shows.
+        self.compiler = config.compiler
         self._config = config
         self._backend = backend = config.mode.backend
         self._signature = signature(placed)
         self._recorder = Recorder(backend)
-        self._stack = ExitStack()
+        self._moved = ExitStack()
         self._figures = Measurement()
+        #: What is in force beyond the case's own settings.
+        self.settings = config.mode.precision.ambient_settings()
+        self._calls = 0
+        self._prepares = False
         compiled = fn
         if config.compiler != "eager":
-            compiled = torch.compile(_apart(fn, key) if key else fn, backend=config.compiler)
-        inputs = Inputs(placed, fresh, backend, differentiate=config.mode.backward or config.mode.grad)
-        self._step = Step(fn, compiled, inputs, config.mode)
-        self._stack.enter_context(self._step.gradients_restored())
+            whole = _run_to_its_end(fn) if inspect.isgeneratorfunction(fn) else fn
+            compiled = torch.compile(_apart(whole, key) if key else whole, backend=config.compiler)
+        differentiate = config.mode.backward or config.mode.grad
+        self.step = Step(
+            fn, compiled, Inputs(fn, placed, fresh, differentiate=differentiate, apart=bool(key)), config.mode
+        )
 
-    def close(self) -> None:
-        self._stack.close()
+    def close(self, owned: Collection[int]) -> None:
+        """Leave the user's objects as they were found, but for steps and statistics in the `owned` tensors."""
+        self._moved.close()
+        self.step.close()
+        self.step.rewinder.restore(owned)
 
-    def first(self) -> FirstCall:
-        self._backend.wait((self._step.inputs.leaves, self._step.parameters))  # Placing is not part of the call.
-        self._warm_up = WarmUp(self._recorder, self._config.compiler, self._config.coordination)
-        first_calls: list[FirstCall] = []
-        self._warm_up.call(lambda: first_calls.append(self._step.first()))
+    def first(self) -> None:
+        """Make the first call, and check it."""
+        step, backend, calls = self.step, self._backend, []
+
+        def call() -> Call:
+            self._warm_up = WarmUp(self._recorder, self._config.compiler, self._config.coordination)
+            self._warm_up.call(lambda: calls.append(step.call(optimize=True)))
+            return calls[0]
+
+        backend.wait((step.inputs.leaves, step.parameters))  # Placing is not part of the call.
+        with step.rewinder.first_call():
+            if self.checks:
+                with seeded(SEED, backend):
+                    _, effects = observe(step, call, trainable=not step.mode.steps)
+            else:
+                call()
         self._warm_up.check_compiled()
-        self._figures = Measurement(output=first_calls[0].output, grads=first_calls[0].grads)
-        return first_calls[0]
+        self._prepares = bool(self._config.coordination.agree(float(not step.rewinder.idle)))
+        self._figures = Measurement(output=calls[0].output, grads=calls[0].grads)
+        for check in self.checks:
+            check.first(effects)
 
     def warm(self) -> None:
         """Get ready to be timed, and take every figure but the time."""
         backend, work = self._backend, self._work()
         warm = self._warm_up.finish(work)
-        with backend.meter.unseen():
-            operators = OperatorCounter(self._work(eager=True), backend)
-            self._step.forget()
-            backend.wait()
+        self._steady = operators = self._traced()
         operators.check_device(self._figures.output)
         if backend.lazy and warm.counts.graphs == 0:
             raise AccelError(
                 f"The call executed nothing on {backend.id}, so its time would be that of tracing. "
                 "Return what it computes: a result that is dropped is never computed."
             )
+        if self.compiler == "eager" and warm.compilers:
+            self.compiler = "+".join("dynamo_eager" if name == "eager" else name for name in warm.compilers)
         self._figures = dataclasses.replace(
             self._figures,
             compile_time=warm.compile_time,
@@ -104,17 +133,62 @@ class Implementation:
             flops=operators.flops if self._config.flops is None else self._config.flops,
             bytes=self._config.bytes,
         )
+        self._flag_other_precision(operators.dtypes)
+        alone = self._config.coordination.slowest is None
+        if operators.ops == 0 and alone and not (backend.lazy or self.step.mode.backward or warm.compilers):
+            self._flag("idle", idle_call(self.step, self._figures.output))
+        self._undo()
         self._before_timing = self._recorder.read()
 
+    def _traced(self) -> OperatorCounter:
+        with self._backend.meter.unseen():
+            operators = OperatorCounter(self._work(eager=True), self._backend)
+            self.step.forget()
+            self._backend.wait()
+        return operators
+
+    def _flag(self, flag: str, note: str | None) -> None:
+        if note:
+            figures = self._figures
+            self._figures = dataclasses.replace(figures, flags=(*figures.flags, flag), notes=(*figures.notes, note))
+
+    def _flag_other_precision(self, dtypes: set[torch.dtype]) -> None:
+        precision = self.step.mode.precision
+        if precision.cast_dtype and dtypes and precision.cast_dtype not in dtypes:
+            names = " and ".join(sorted(str(dtype).removeprefix("torch.") for dtype in dtypes))
+            self._flag("not cast", f"it ran in {names}, not {precision.name}; tensors in a closure are not cast")
+
+    def _undo(self) -> None:
+        """Undo the latest call now, since other implementations have the same arguments."""
+        if not self.step.rewinder.idle:
+            with self._backend.meter.unseen():
+                self.step.rewinder.undo()
+                self._backend.wait()
+
+    def check_steadiness(self) -> None:
+        """After the samples, look at late calls, and then put the inputs back where they were."""
+        backend, trace = self._backend, self._traced
+        if backend.lazy and self.compiler == "eager":  # Its graph is compiled already, so it can really run.
+            trace = partial(OperatorCounter, self._work(), backend, wait=True)
+        agree, by_design = self._config.coordination.agree, self.step.inputs.fresh is not None
+        self._flag("varying", late_change(self._steady, trace, self._calls, agree, by_design=by_design))
+        self.step.forget()
+        self._undo()
+        self._moved.close()
+
+    def check_again(self) -> None:
+        for check in self.checks:
+            check.again(compiled=self._warm_up.has_compiled)
+
     def _work(self, *, eager: bool = False) -> Work:
-        work, slowest = self._step.work(eager=eager), self._config.coordination.slowest
+        work, slowest = self.step.work(eager=eager), self._config.coordination.slowest
         if slowest is None:
             return work
         backend, prepare = self._backend, work.prepare
 
         def run() -> object:
             results = work.run()
-            for tensor in tensors_in(results).values():
+            for tensor in listed_tensors(results):
                 backend.sharding.settle(tensor)
             return results
 
@@ -122,7 +196,8 @@ class Implementation:
             backend.wait(prepare and prepare())
             slowest(0.0)
 
-        return dataclasses.replace(work, run=run, prepare=prepare and prepare_together)
+        # If one rank has something to restore, all have to meet before each call.
+        return dataclasses.replace(work, run=run, prepare=prepare_together if prepare or self._prepares else None)
 
     @cached_property
     def _timer(self) -> Timer:
@@ -146,20 +221,28 @@ class Implementation:
                     f"The call compiled during the timed samples, so they are not its steady time:{causes}"
                     "\nKeep shapes and Python values the same from call to call."
                 )
+            self._calls += calls
+            if self.key:
+                self._undo()
             return seconds
 
     @cached_property
     def _move(self) -> Callable[[], None]:
-        inputs = self._step.inputs
-        held = [*inputs.leaves, *held_by(self._fn, (inputs.args, inputs.kwargs))]
-        return self._stack.enter_context(reallocator([] if self._backend.lazy else held))
+        inputs = self.step.inputs
+        held = [*inputs.leaves, *held_by(self.step.fn, (inputs.args, inputs.kwargs))]
+        # Undoing a call that points a tensor at other memory would take that tensor alone back to its first.
+        stays = self._backend.lazy or self.step.rewinder.moves_tensors
+        return self._moved.enter_context(reallocator([] if stays else held))
 
     def reallocate(self) -> None:
+        self._undo()
         self._move()
         vars(self).pop("_timer", None)  # A CUDA graph holds the old addresses.
 
     def operators(self) -> dict[str, float]:
-        return operator_times(self._work(), self._backend)
+        times = operator_times(self._work(), self._backend)
+        self._undo()
+        return times
 
     def facts(self) -> Facts:
         config, mode = self._config, self._config.mode
@@ -172,24 +255,33 @@ class Implementation:
             "grad": mode.grad,
             "deterministic": config.deterministic,
             "loss": mode.backward and mode.loss is not None,
-            "optimizer": mode.name == "fwd_bwd" and mode.optimizer is not None,
+            "optimizer": mode.steps,
+            **self.settings,
         }
         figures = {figure.name: figure.value_in(self._figures) for figure in FIGURES if figure.gate}
         return Facts(self._signature, settings, figures)
 
     def profile(self, stem: Path) -> None:
         write_profile(self._work(), self._backend, stem)
+        self._undo()
 
     def measurement(self, timing: Timing | None) -> Measurement:
+        notes = *self._figures.notes, *(note for check in self.checks for note in check.notes)
+        figures = dataclasses.replace(self._figures, notes=notes)
         if timing is None:
-            return self._figures
+            return figures
         return dataclasses.replace(
-            self._figures,
+            figures,
             median=median(timing.samples),
             interval=median_interval(timing.samples, self._config.sampling.confidence),
             samples=tuple(timing.samples),
-            flags=timing.flags,
+            flags=(*timing.flags, *figures.flags),
         )
+
+
+def _run_to_its_end(generator_function: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo skips a generator's own frame, but can follow one from the function that uses it up."""
+    return lambda *args, **kwargs: list(generator_function(*args, **kwargs))
 
 
 def _apart(fn: Callable[..., Any], key: str) -> Callable[..., Any]:

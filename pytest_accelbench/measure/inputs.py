@@ -1,17 +1,17 @@
-"""The arguments of each call: placed, detached, and restored if the call changes them."""
+"""The arguments of each call, and the tensors in them that gradients flow to."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 
-from .._compat.torch import version_of
-from .._util.containers import leaves, map_leaves
-from ..backends.base import Backend
 from ..errors import AccelError
-from .placing import tensors_in
+from .copying import replacing
+from .objects import Node, walk
+from .placing import listed_tensors, tensor_paths
+from .tensors import address_of, alias_of, dressed_as
 
 __tracebackhide__ = True
 
@@ -31,127 +31,109 @@ def made_by(setup: Callable[[], Any], given: Arguments) -> Arguments:
     raise AccelError(f"setup= must return (args, kwargs), such as ((x,), {{}}), not {type(made).__name__}.")
 
 
+def _owns_weights(value: object) -> bool:
+    return isinstance(value, torch.nn.Module | torch.optim.Optimizer)
+
+
+def _nodes(value: object, path: str = "") -> list[Node]:
+    return walk(value, path, _owns_weights)
+
+
 class Inputs:
+    """`fresh` makes the arguments of each later call. With `apart`, no tensor object is shared with another caller."""
+
     def __init__(
         self,
+        fn: Callable[..., Any],
         placed: Arguments,
-        fresh: Callable[[], Arguments] | None,
-        backend: Backend,
+        fresh: Callable[[], Arguments] | None = None,
         *,
         differentiate: bool,
+        apart: bool = False,
     ) -> None:
-        self._fresh = fresh
-        self._backend = backend
+        self.fresh = fresh
+        self._names = _positional_names(fn)
+        self._weights = {id(node.value) for node in walk(fn) if isinstance(node.value, torch.nn.Parameter)}
         self._differentiate = differentiate
-        self._changed: set[int] = set()
-        self._containers_changed = False
-        self.adopt(placed)
+        self._apart = apart
+        self.writes_leaves = False
+        self._adopt(placed)
 
-    @property
-    def stable(self) -> bool:
-        """Tell whether every call can be given the very same objects."""
-        return not (self._fresh or self._changed or self._containers_changed)
-
-    @property
-    def replayable(self) -> bool:
-        return self._fresh is None
-
-    def adopt(self, placed: Arguments) -> None:
-        self._placed = placed
-        self._sources = list({id(tensor): tensor for tensor in tensors_in(placed).values()}.values())
-        floating = [tensor for tensor in self._sources if tensor.is_floating_point() or tensor.is_complex()]
-        chosen = [tensor for tensor in floating if tensor.requires_grad] or floating
-        wanted = {id(tensor) for tensor in chosen} if self._differentiate else set()
-        #: What gradients flow to. They share memory with the user's tensors, but not `.grad`.
-        self.leaves = [source.detach().requires_grad_(id(source) in wanted) for source in self._sources]
+    def _adopt(self, placed: Arguments) -> None:
+        self.placed = placed
+        nodes = _nodes(placed)
+        tensors = [node.value for node in nodes if isinstance(node.value, torch.Tensor)]
+        owners = [node.value for node in nodes if _owns_weights(node.value)]
+        # A module's parameter has to stay the object that it is, and a gradient is no input.
+        left = self._weights | {id(each.value) for each in walk(owners) if isinstance(each.value, torch.nn.Parameter)}
+        left |= {id(tensor.grad) for tensor in tensors if tensor.is_leaf}
+        wanted = _differentiated(placed, tensors) if self._differentiate else set()
+        sources = [tensor for tensor in tensors if id(tensor) not in left]
+        aliases = {
+            id(source): alias_of(source, requires_grad=id(source) in wanted)
+            for source in sources
+            if self._differentiate or self._apart or source.requires_grad
+        }
+        #: The input tensors. They share memory with the user's, but not the gradients that flow to them.
+        self.leaves: list[torch.Tensor] = [aliases.get(id(source), source) for source in sources]
+        self.detached: Arguments = replacing(placed, nodes, aliases)
         self._build()
 
     def renew(self) -> None:
-        if self._fresh:
-            self.adopt(self._fresh())
-        elif not self.stable:
+        if self.fresh:
+            self._adopt(self.fresh())
+        elif self.writes_leaves:
             self._build()
 
     def _build(self) -> None:
-        given = {
-            id(source): _copy(leaf, self._backend) if position in self._changed else leaf
-            for position, (source, leaf) in enumerate(zip(self._sources, self.leaves, strict=True))
-        }
-        self.args, self.kwargs = map_leaves(lambda leaf: given.get(id(leaf), leaf), self._placed)
+        self.args, self.kwargs = self.detached
+        if self.writes_leaves:
+            stand_ins = {id(leaf): _stand_in(leaf) for leaf in self.leaves if leaf.requires_grad}
+            self.args, self.kwargs = replacing(self.detached, _nodes(self.detached), stand_ins)
 
-    def pass_copies(self) -> None:
-        """Give the call copies of the leaves, since autograd refuses to change a leaf in place."""
-        self._changed |= {position for position, leaf in enumerate(self.leaves) if leaf.requires_grad}
+    def allow_writes(self) -> None:
+        """Give the call stand-ins for the leaves, since autograd refuses to change a leaf in place."""
+        self.writes_leaves = True
         self._build()
 
-    def named(self, fn: Callable[..., Any]) -> dict[str, torch.Tensor]:
-        """Return the leaves, each under the name that `fn` first receives it by."""
-        names: list[str] = []
-        with suppress(TypeError, ValueError):  # Built-in functions have no signature.
-            parameters = inspect.signature(fn.forward if isinstance(fn, torch.nn.Module) else fn).parameters
-            names = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
-        args, kwargs = self._placed
-        by_name = {names[at] if at < len(names) else f"args[{at}]": arg for at, arg in enumerate(args)}
+    def by_name(self, arguments: Arguments) -> dict[str, Any]:
+        """Return arguments under the names that the function receives them by."""
+        args, kwargs = arguments
+        return {**{self.name_of(position): arg for position, arg in enumerate(args)}, **kwargs}
+
+    def name_of(self, position: int) -> str:
+        return self._names[position] if position < len(self._names) else f"args[{position}]"
+
+    def named_leaves(self) -> dict[str, torch.Tensor]:
         paths: dict[int, str] = {}
-        for name, value in {**by_name, **kwargs}.items():
-            for path, tensor in tensors_in(value, name).items():
+        for name, value in self.by_name(self.detached).items():
+            for path, tensor in tensor_paths(value, name):
                 paths.setdefault(id(tensor), path)
-        return {paths[id(source)]: leaf for source, leaf in zip(self._sources, self.leaves, strict=True)}
-
-    @contextmanager
-    def watched(self) -> Iterator[None]:
-        """Find out what the first call changes, and put it back."""
-        layout = self._layout()
-        snapshots = [Snapshot(source, self._backend) for source in self._sources]
-        try:
-            yield
-        finally:
-            self._containers_changed = self._layout() != layout
-            for position, snapshot in enumerate(snapshots):
-                if snapshot.restore():
-                    self._changed.add(position)
-            if not self.stable:
-                self.adopt(self._placed)
-
-    def _layout(self) -> list[tuple[str, int]]:
-        return [(path, id(leaf)) for path, leaf in leaves((self.args, self.kwargs))]
+        return {paths[id(leaf)]: leaf for leaf in self.leaves}
 
 
-def _is_plain(tensor: torch.Tensor, backend: Backend) -> bool:
-    return type(tensor.detach()) is torch.Tensor and tensor.layout == torch.strided and not backend.lazy
+def _positional_names(fn: Callable[..., Any]) -> list[str]:
+    with suppress(TypeError, ValueError):  # Built-in functions have no signature.
+        parameters = inspect.signature(fn.forward if isinstance(fn, torch.nn.Module) else fn).parameters
+        return [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+    return []
 
 
-def _copy(leaf: torch.Tensor, backend: Backend) -> torch.Tensor:
+def _differentiated(placed: Arguments, tensors: list[torch.Tensor]) -> set[int]:
+    """Choose among the tensors in plain containers, or else among all. One that requires grad is always chosen."""
+
+    def floating(some: list[torch.Tensor]) -> list[torch.Tensor]:
+        return [tensor for tensor in some if tensor.is_floating_point() or tensor.is_complex()]
+
+    candidates = floating(listed_tensors(placed)) or floating(tensors)
+    chosen = [] if any(tensor.requires_grad for tensor in candidates) else candidates
+    return {id(tensor) for tensor in (*chosen, *(tensor for tensor in tensors if tensor.requires_grad))}
+
+
+def _stand_in(leaf: torch.Tensor) -> torch.Tensor:
+    """Return a tensor that may be written to, and whose gradient goes to `leaf`."""
     with torch.enable_grad():
-        if leaf.is_contiguous() or 0 in leaf.stride() or not _is_plain(leaf, backend):
+        if address_of(leaf) is None or 0 in leaf.stride():
             return leaf.clone()
-        return leaf.new_empty_strided(leaf.shape, leaf.stride()).copy_(leaf)  # clone() would close the gaps.
-
-
-class Snapshot:
-    """A tensor's values, to be put back."""
-
-    def __init__(self, tensor: torch.Tensor, backend: Backend) -> None:
-        self._tensor = tensor = tensor.detach()
-        self._version = version_of(tensor)
-        # A hand-written kernel can write to a tensor without torch knowing, so the values are compared too.
-        self._by_value = _is_plain(tensor, backend) and not tensor.is_quantized
-        self._backend = backend
-        with backend.meter.unseen():
-            self._values = tensor.to("cpu", copy=True) if self._by_value else tensor.clone()
-
-    def restore(self) -> bool:
-        """Put the values back if they changed, and tell whether they had."""
-        with self._backend.meter.unseen():
-            changed = version_of(self._tensor) != self._version or (
-                self._by_value and not torch.equal(_bits(self._tensor.cpu()), _bits(self._values))
-            )
-            if changed:
-                with torch.inference_mode(self._tensor.is_inference()):
-                    self._tensor.copy_(self._values)
-        return changed
-
-
-def _bits(tensor: torch.Tensor) -> torch.Tensor:
-    flat = tensor.resolve_conj().resolve_neg().reshape(-1)  # As bytes, NaN equals itself.
-    return (flat if flat.stride() == (1,) else flat.clone(memory_format=torch.contiguous_format)).view(torch.uint8)
+        # It lies in the same memory, so what is written shows in the other views of it.
+        return dressed_as(leaf, leaf.data, requires_grad=False).copy_(leaf)

@@ -1,6 +1,8 @@
 """One eager call, operator by operator: how many there are, their FLOPs, and where they ran."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -10,29 +12,43 @@ from .._compat.torch import OperatorSpy, force_eager, packet_of
 from ..backends.base import Backend
 from ..backends.work import Work
 from ..errors import AccelError
-from .placing import tensors_in
+from .placing import listed_tensors
+from .tensors import ORDINARY_FLOATS
 
 __tracebackhide__ = True
 
 _MOVES = {"_to_copy", "copy_", "_local_scalar_dense", "lift_fresh", "detach"}
 _NO_ARITHMETIC = {"profiler", "prim", "prims", "c10d", "_c10d_functional", "_dtensor"}
 # A count that leaves out one of these would be far too low.
-_HEAVY = re.compile(r"m[mv]_?$|dot$|conv(?!ert)|attention|transformer|rnn|lstm|gru|linalg_(?!vector)|fft|linear$|cdist")
+_HEAVY = re.compile(
+    r"m[mv]_?$|mm_reduce|matmul|dot$|conv(?!ert)|attention|transformer|rnn|lstm|gru|linalg_(?!vector)|fft|linear$|cdist"
+)
 
 
 class OperatorCounter:
-    def __init__(self, work: Work, backend: Backend) -> None:
+    """Makes one call. Without `wait` its result is dropped, so a lazy device never computes it."""
+
+    def __init__(self, work: Work, backend: Backend, *, wait: bool = False) -> None:
         self._backend = backend
+        #: How often each operator ran, by name and the shapes of its tensors.
+        self.dispatched: Counter[tuple[str, tuple[object, ...]]] = Counter()
+        #: How many elements the operators read and wrote, views aside.
+        self.elements = 0
+        #: The ordinary floating types that were computed in.
+        self.dtypes: set[torch.dtype] = set()
         self._ops = self._flops = 0
         self._complete = self._all_counted = True
         self._computed: set[torch.device] = set()
         self._touched: set[torch.device] = set()
         try:
             with work.context(), force_eager():
-                if work.prepare:
-                    work.prepare()
+                prepared = work.prepare and work.prepare()
+                if wait:
+                    backend.wait(prepared)
                 with OperatorSpy(self._seen):
-                    work.run()
+                    results = work.run()
+                if wait:
+                    backend.wait(results)
         except Exception as error:
             # A call that works compiled may not fit uncompiled, or may refuse to be watched.
             refused = isinstance(error, NotImplementedError) or type(error).__module__.startswith("torch._dynamo")
@@ -54,7 +70,7 @@ class OperatorCounter:
         device = self._backend.device
         used = set(self._computed)
         if device not in self._touched:
-            used |= {tensor.device for tensor in tensors_in(output).values()}
+            used |= {tensor.device for tensor in listed_tensors(output)}
         unwaited = {each for each in used if each != device and each.type not in ("cpu", "meta")}
         if unwaited or (used and device not in used):
             others = ", ".join(sorted(map(str, unwaited or used)))
@@ -69,14 +85,42 @@ class OperatorCounter:
             return
         self._ops += 1
         name = packet_of(operator).__name__
-        devices = {tensor.device for tensor in tensors_in((args, kwargs, result)).values()}
+        operands = _tensors((*args, *kwargs.values()))
+        tensors = operands + _tensors((result,))
+        devices = {tensor.device for tensor in tensors}
         self._touched |= devices
-        if name not in _MOVES and not getattr(operator, "is_view", False):
-            self._computed |= devices
+        self.dispatched[name, tuple(map(_shape, operands or tensors))] += 1
+        if not getattr(operator, "is_view", False):
+            self.elements += sum(tensor.numel() for tensor in tensors)
+            if name not in _MOVES:
+                self._computed |= devices
+                self.dtypes |= {tensor.dtype for tensor in tensors if tensor.dtype in ORDINARY_FLOATS}
         # The CPU's attention and the in-place products have no formula of their own.
         twin = getattr(torch.ops.aten, name.replace("_for_cpu", "").removesuffix("_"), None)
         formula = flop_registry.get(packet_of(operator)) or (namespace == "aten" and flop_registry.get(twin))
-        if formula and namespace != "higher_order":
+        if formula and any(map(_is_sparse, tensors)):  # The formulas go by shape.
+            self._all_counted = False
+        elif formula and namespace != "higher_order":
             self._flops += int(formula(*args, **kwargs, out_val=result))
         elif namespace not in _NO_ARITHMETIC and (namespace != "aten" or _HEAVY.search(name)):
             self._all_counted = False
+
+
+def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += _tensors(value)
+    return found
+
+
+def _shape(tensor: torch.Tensor) -> object:
+    return "nested" if tensor.is_nested else tuple(tensor.shape)
+
+
+def _is_sparse(tensor: torch.Tensor) -> bool:
+    """Tell whether a tensor has fewer elements than its shape says."""
+    dense = (tensor.layout == torch.strided or tensor.is_mkldnn) and not tensor.is_nested
+    return not dense or isinstance(tensor, torch.sparse.SparseSemiStructuredTensor)

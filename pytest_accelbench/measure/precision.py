@@ -1,11 +1,12 @@
 """A precision: what is cast, and what runs under autocast."""
 
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import Any, TypeVar
 
 import torch
 from typing_extensions import Self
 
+from .._compat.torch import unusual_matmul_flags
 from ..backends.base import Backend
 from .placing import Placer
 
@@ -45,11 +46,31 @@ class Precision:
         self._entered: list[ExitStack] = []
 
     def cast(self, value: T) -> T:
-        """Return a module, tensor or container with its floating tensors cast. `value` is left as it is."""
+        """Return any object with its floating tensors cast. `value` is left as it is."""
         return Placer(None, self.cast_dtype)(value)
 
     def autocast(self) -> AbstractContextManager[Any]:
         return self._backend.autocast(self.dtype) if self.autocasts else nullcontext()
+
+    def without_ambient_autocast(self) -> AbstractContextManager[Any]:
+        """Turn off an autocast that the test has entered, unless the precision is to keep what it finds."""
+        if self.name == "keep" or not self._ambient_autocast():
+            return nullcontext()
+        return torch.autocast(self._backend.device_type, enabled=False)
+
+    def _ambient_autocast(self) -> str | None:
+        with suppress(RuntimeError):  # The device may have no autocast.
+            if torch.is_autocast_enabled(self._backend.device_type):
+                return str(torch.get_autocast_dtype(self._backend.device_type)).removeprefix("torch.")
+        return None
+
+    def ambient_settings(self) -> dict[str, object]:
+        """Return what is in force that changes the arithmetic, and that the precision's name does not say."""
+        flags = unusual_matmul_flags()
+        if self.name == "tf32":
+            flags = {name: value for name, value in flags.items() if "32" not in name or value == "bf16"}
+        settings = {"autocast": self._ambient_autocast(), "matmul_flags": flags}
+        return {name: value for name, value in settings.items() if value}
 
     def matmul_flags(self) -> AbstractContextManager[Any]:
         if self.name in ("fp32", "tf32"):

@@ -4,27 +4,18 @@ import inspect
 import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 import torch
 
-from .placing import modules_in, state_of, tensors_in
+from .objects import closure_of, walk
+from .tensors import address_of
 
 
 def held_by(fn: Callable[..., Any], arguments: object) -> list[torch.Tensor]:
     """Find a call's tensors: in its arguments, its modules and its closure."""
-    held: list[object] = [fn, arguments]
-    if isinstance(fn, partial):
-        held += [fn.args, fn.keywords]
-    if inspect.isfunction(fn):
-        for cell in fn.__closure__ or ():
-            with suppress(ValueError):  # A variable that is not yet assigned.
-                held.append(cell.cell_contents)
-    return [
-        *tensors_in(held).values(),
-        *(each for _, module in modules_in(held) for each in state_of(module)),
-    ]
+    closure = closure_of(fn) if inspect.isfunction(fn) else {}
+    return [node.value for node in walk((fn, arguments, closure)) if isinstance(node.value, torch.Tensor)]
 
 
 @contextmanager
@@ -33,7 +24,10 @@ def reallocator(tensors: Iterable[torch.Tensor]) -> Iterator[Callable[[], None]]
 
     The objects stay the same, so nothing recompiles. The first memory stays alive, for whatever has its address.
     """
-    originals = {id(tensor): (tensor, tensor.data) for tensor in tensors if _movable(tensor)}
+    tensors = list(tensors)
+    # The views of a tensor that cannot move have to stay with it.
+    fixed = {address_of(tensor) for tensor in tensors if not _movable(tensor)}
+    originals = {id(tensor): (tensor, tensor.data) for tensor in tensors if address_of(tensor) not in fixed}
     luck = random.Random()
     spacers: list[torch.Tensor] = []
 
@@ -58,10 +52,10 @@ def reallocator(tensors: Iterable[torch.Tensor]) -> Iterator[Callable[[], None]]
 
 
 def _movable(tensor: torch.Tensor) -> bool:
-    plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-    if not plain or tensor.is_quantized or tensor.is_inference() or tensor.is_conj() or tensor.is_neg():
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or address_of(tensor) is None:
         return False
-    # A lazy tensor has no memory of its own, and a copy of pinned memory would not be pinned.
+    # A copy of pinned memory would not be pinned.
     with suppress(RuntimeError):
-        return tensor.is_leaf and bool(tensor.untyped_storage().data_ptr()) and not tensor.is_pinned()
+        special = tensor.is_inference() or tensor.is_conj() or tensor.is_neg() or tensor.is_pinned()
+        return tensor.is_leaf and not special
     return False

@@ -27,3 +27,10 @@ def host_generators_restored() -> Iterator[None]:
         if numpy := sys.modules.get("numpy"):
             stack.callback(numpy.random.set_state, numpy.random.get_state())
         yield
+
+
+@contextmanager
+def seeded(value: int, backend: Backend) -> Iterator[None]:
+    with host_generators_restored(), backend.rng_restored():
+        seed(value, backend)
+        yield

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import torch
 
+from .tensors import same_bits
+
 # How many times the reference's own error is allowed, and how many epsilons besides. Coarse types accumulate in
 # float32 and round once. Wider ones round at every step of a sum, so its order alone changes the error tenfold.
 _COARSE, _WIDE = (4, 1), (16, 128)
-# Where the reference's own error is not known, the floor stands in for it.
-_BLIND_FLOORS = 4
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,8 @@ class Tolerance:
     epsilon: float = 0.0
     rtol: float | None = None
     atol: float | None = None
+    #: Where the reference's own error is not known, this many floors stand in for it.
+    blind_floors: int = 4
 
     def breach(self, actual: torch.Tensor, reference: torch.Tensor, judge: torch.Tensor | None) -> str | None:
         """Describe the worst disagreement beyond the allowance, if there is one. All three are on the host."""
@@ -24,13 +26,18 @@ class Tolerance:
             return f"has shape {list(actual.shape)}, expected {list(reference.shape)}"
         if not actual.numel():
             return None
+        judged_by_bounds = judge is not None and (self.rtol, self.atol) != (None, None)
+        if not judged_by_bounds and same_bits(actual, reference) and not actual.isnan().any():
+            return None
+        if judge is not None and judge.shape != reference.shape:  # Rounding may decide a shape, as for `x[x > 0.1]`.
+            judge = None
         if not (reference.is_floating_point() or reference.is_complex()):
             wrong = actual != reference
             return _worst(wrong.double(), actual, reference, "none") if wrong.any() else None
 
         epsilon = max(self.epsilon, torch.finfo(reference.dtype).eps)
         own_errors, epsilons = _COARSE if epsilon > 1e-4 else _WIDE
-        floor = epsilons * epsilon * (_BLIND_FLOORS if judge is None else 1)
+        floor = epsilons * epsilon * (self.blind_floors if judge is None else 1)
         actual, reference = _wide(actual), _wide(reference)
         truth = reference if judge is None else _wide(judge)
         if actual.isnan().any():

@@ -1,9 +1,11 @@
 """Call until compiling has stopped, and count what a steady call does."""
 
+import dataclasses
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from .._compat.torch import compiled_calls_seen, compiles_on_demand
 from ..backends.counters import Counters, of_kind
 from ..backends.work import Work
 from ..errors import AccelError
@@ -20,6 +22,8 @@ _MOST_CALLS = 12  # More than Dynamo's recompile limit, so that reaching the lim
 class Warm:
     compile_time: float | None
     counts: Counts
+    #: The Dynamo backends of the compiled functions that a steady call runs, whoever compiled them.
+    compilers: tuple[str, ...]
 
 
 class WarmUp:
@@ -40,6 +44,10 @@ class WarmUp:
             self._compiling.append(seconds)
             return None
         return seconds
+
+    @property
+    def has_compiled(self) -> bool:
+        return bool(self._compiling)
 
     def check_compiled(self) -> None:
         seen = self._recorder.read() - self._start
@@ -64,7 +72,9 @@ class WarmUp:
             self._backend.wait(work.run())
             step = self._recorder.read() - before
 
-        with work.context(), self._backend.meter.watching():
+        compilers: dict[str, None] = {}
+        listening = compiled_calls_seen(lambda function, backend: compilers.setdefault(backend))
+        with work.context(), self._backend.meter.watching(), listening:
             while (steady := self.call(counted)) is None:
                 if len(self._compiling) >= _MOST_CALLS:
                     self.check_compiled()
@@ -74,7 +84,11 @@ class WarmUp:
                     )
         self.check_compiled()
         seen = self._recorder.read() - self._start
-        return Warm(self._compile_time(seen, step, steady), self._counts(seen, step))
+        if compilers and not compiles_on_demand():  # What it runs was compiled earlier, unseen.
+            counts = dataclasses.replace(self._counts(seen, step), graphs=None, graph_breaks=None)
+            return Warm(None, counts, tuple(compilers))
+        names = tuple(compilers) if seen["compile", "dynamo"] else ()
+        return Warm(self._compile_time(seen, step, steady), self._counts(seen, step), names)
 
     def _compile_time(self, seen: Counters, step: Counters, steady: float) -> float | None:
         if self._backend.lazy:

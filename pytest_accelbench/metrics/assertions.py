@@ -9,6 +9,7 @@ from .._util.units import format_bytes, parse_bytes
 from ..backends.base import Backend
 from ..backends.counters import COLLECTIVES, Counters, Kind, of_kind
 from ..errors import AccelError
+from .dynamo import EntryMeter, ran_with_earlier
 from .recorder import Recorder, compiles, listing
 
 __tracebackhide__ = True
@@ -68,8 +69,7 @@ class Span:
         moved = self._moved()
         if self._backend.lazy:
             self._require("compile", "compiles")
-        if of_kind(moved, "gave_up"):
-            raise AccelError(f"Dynamo gave up and ran eager:{listing(moved, 'gave_up')}{listing(moved, 'note')}")
+        self._refuse_eager(moved)
         _check("compiles", compiles(moved), equals, at_least, at_most, lambda: listing(moved, "note"))
 
     def assert_graph_breaks(
@@ -79,7 +79,16 @@ class Span:
         moved = self._moved()
         if self._backend.lazy:
             self._require("cut", "graph breaks")
+        self._refuse_eager(moved)
         breaks = of_kind(moved, "graph_break").total() + of_kind(moved, "cut").total()
+        # The breaks that were seen are enough to prove a lower bound.
+        proven = equals is None and at_most is None and breaks >= (at_least or 0)
+        if not proven and (earlier := ran_with_earlier(self._start, moved, "broken")):
+            raise AccelError(
+                f"graph breaks: the span ran {', '.join(earlier)}, compiled before it began and with breaks, which "
+                "Dynamo counts only as it compiles. Include the first call in the span, or call "
+                "torch.compiler.reset() at its start."
+            )
         reasons = listing(moved, "graph_break") + listing(moved, "cut")
         _check("graph breaks", breaks, equals, at_least, at_most, lambda: reasons)
 
@@ -138,6 +147,15 @@ class Span:
             got = ", ".join(f"{kind}={actual[kind]}" for kind in {**expected, **actual})
             raise AccelError(f"collectives: expected {wanted}, got {got}")
 
+    def _refuse_eager(self, moved: Counters) -> None:
+        if of_kind(moved, "gave_up"):
+            raise AccelError(f"Dynamo gave up and ran eager:{listing(moved, 'gave_up')}{listing(moved, 'note')}")
+        if earlier := ran_with_earlier(self._start, moved, "abandoned"):
+            raise AccelError(
+                f"Dynamo gave up on {', '.join(earlier)} before the span began, so it may have run eager in it. "
+                "Keep shapes and Python values the same from call to call."
+            )
+
     def _require(self, kind: Kind, what: str) -> None:
         if kind not in self._backend.meter.answers:
             raise AccelError(
@@ -161,8 +179,8 @@ class Span:
 class AccelMetrics(Span):
     """What has been counted since the test began."""
 
-    def __init__(self, backend: Backend, custom_names: Collection[str] = ()) -> None:
-        super().__init__(Recorder(backend), custom_names)
+    def __init__(self, backend: Backend, custom_names: Collection[str] = (), entries: EntryMeter | None = None) -> None:
+        super().__init__(Recorder(backend, entries), custom_names)
 
     @contextmanager
     def record(self) -> Iterator[Span]:

@@ -2,13 +2,26 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from inspect import iscode
 from pathlib import Path
 from typing import Any
 
-from .._compat.torch import dynamo_compilations, dynamo_counters, recompile_reason
-from ..backends.counters import Counters, Meter
+from .._compat.torch import (
+    broke_since_reset,
+    compiled_calls_seen,
+    compiled_code_of,
+    dynamo_compilations,
+    dynamo_counters,
+    has_compiled,
+    import_dynamo,
+    recompile_reason,
+)
+from ..backends.counters import Counters, Kind, Meter, of_kind
 
 _LIMIT = re.compile(r"(recompile|cache_size)[ _]limit")
+_NOTHING: Counter[str] = Counter()
 
 
 class DynamoMeter(Meter):
@@ -19,7 +32,9 @@ class DynamoMeter(Meter):
         self._events = Counters()
 
     def compiles(self) -> int:
-        return dynamo_counters().get("frames", Counter())["total"]
+        # `frames` does not move under `fullgraph`, and `unique_graphs` not for a function that is given up on.
+        counters = dynamo_counters()
+        return counters.get("frames", _NOTHING)["total"] + counters.get("stats", _NOTHING)["unique_graphs"]
 
     def read(self) -> Counters:
         for name in ("stats", "graph_break", "unimplemented"):
@@ -51,6 +66,58 @@ class DynamoMeter(Meter):
                 self._events["note", f"Dynamo recompiled {call}: {cause}"] += 1
             else:
                 self._events["note", f"Dynamo compiled {call}"] += 1
+
+
+class EntryMeter(Meter):
+    """Which compiled functions are called, and what compiling each has shown.
+
+    Dynamo counts a break only as it compiles, so without this, code that was compiled earlier would seem to have none.
+    """
+
+    def __init__(self) -> None:
+        self._dynamo = DynamoMeter()
+        self._counters = Counters()
+        self._latest = ""
+        self._charged = self._trouble()
+        # A fixture may have compiled something already.
+        self._counters["broken", ""] = int(broke_since_reset())
+        self._resets = 0
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        import_dynamo()
+        with compiled_calls_seen(self._entered):
+            yield
+
+    def read(self) -> Counters:
+        self._charge()
+        return self._counters.copy()
+
+    def _entered(self, function: object, backend: str) -> None:
+        self._charge()
+        code = compiled_code_of(function)
+        name = f"{code.co_name} ({Path(code.co_filename).name}:{code.co_firstlineno})" if iscode(code) else repr(code)
+        if not has_compiled():  # Dynamo has been reset, so what is known of its earlier code does not apply.
+            self._resets += 1
+        self._latest = f"{self._resets or ''}:{name}"
+        self._counters["entered", self._latest] += 1
+
+    def _trouble(self) -> tuple[int, int]:
+        seen = self._dynamo.read()
+        return of_kind(seen, "graph_break").total(), of_kind(seen, "gave_up").total()
+
+    def _charge(self) -> None:
+        """Put what has been counted since the last look down to the function that was called last."""
+        now = self._trouble()
+        self._counters["broken", self._latest] += now[0] - self._charged[0]
+        self._counters["abandoned", self._latest] += now[1] - self._charged[1]
+        self._charged = now
+
+
+def ran_with_earlier(start: Counters, span: Counters, kind: Kind) -> list[str]:
+    """Name the compiled functions that ran in a span, and were "broken" or "abandoned" before its start."""
+    entered = (key.partition(":") for key in of_kind(span, "entered"))
+    return [name for resets, _, name in entered if start[kind, f"{resets}:{name}"] or (start[kind, ""] and not resets)]
 
 
 def _headline(text: str) -> str:

@@ -1,17 +1,18 @@
 """The device's figures and Dynamo's, read together."""
 
 from ..backends.base import Backend
-from ..backends.counters import Counters, Kind, of_kind
+from ..backends.counters import Counters, Kind, Meter, of_kind
 from .dynamo import DynamoMeter
 
 
 class Recorder:
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, entries: Meter | None = None) -> None:
         self.backend = backend
+        self._entries = entries or Meter()
         self._dynamo = DynamoMeter()
 
     def read(self) -> Counters:
-        return self.backend.meter.read() + self._dynamo.read()
+        return self.backend.meter.read() + self._dynamo.read() + self._entries.read()
 
     def compile_mark(self) -> tuple[int, int]:
         """Return something cheap that changes whenever anything compiles."""

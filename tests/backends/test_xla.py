@@ -28,6 +28,18 @@ def test_timing_on_xla_beside_the_cpu(run, pytester):
             @pytest.mark.accel(mode="fwd_bwd", compile=["eager", "default"])
             def test_training(self, accelbench):
                 accelbench.using(optimizer=torch.optim.Adam)(torch.nn.Linear(4, 4), torch.randn(2, 4))
+            @pytest.mark.accel(compile=["eager", "default"])
+            def test_state_is_restored_and_checked(self, accelbench):
+                def step(cache, x):
+                    cache["keys"] = torch.cat([cache["keys"], x])
+                    return cache["keys"] * cache["scale"].add_(1)
+                cache = {"keys": torch.ones(1), "scale": torch.ones(1)}
+                assert accelbench.using(reference=step)(step, cache, torch.ones(1)).output.tolist() == [2, 2]
+            def test_dropout(self, accelbench):
+                accelbench.using(reference=torch.nn.functional.dropout)(torch.nn.functional.dropout, torch.ones(64))
+            def test_remembered(self, accelbench):
+                kept = {}
+                accelbench.using(reference=torch.neg)(lambda x: kept.setdefault(0, x * 1).neg(), torch.randn(33))
             def test_counts(self, accelbench):
                 counts = accelbench(lambda x: x * x.float().sum().item(), torch.randn(4)).counts
                 assert (counts.graphs, counts.graph_breaks, counts.bytes_to_host, counts.fallbacks) == (2, 1, 4, 0)
@@ -59,7 +71,8 @@ def test_timing_on_xla_beside_the_cpu(run, pytester):
     )
     ran.fails("test_dropped", "executed nothing on xla").fails("test_on_the_host", "ran on cpu")
     ran.fails("test_new_shapes", "still compiling").fails("test_memory", "Out of memory on xla")
-    assert list(ran.outcomes().values()).count("passed") == 16, ran.output
+    ran.fails("test_remembered", "Called again with other values")
+    assert list(ran.outcomes().values()).count("passed") == 19, ran.output
     assert "test_training[xla-fwd_bwd-amp_bf16-openxla]" in ran.rows
     (hlo,) = (pytester.path / "profiles").glob("test_after*.hlo.txt")
     assert "sine(" in hlo.read_text()

@@ -70,3 +70,40 @@ def test_reallocating_moves_memory_and_keeps_values_strides_and_sharing():
             assert (each.stride(), each.tolist()) == (stride, values)
         assert view.data_ptr() == x.data_ptr()
     assert [each.data_ptr() for each in tensors] == [address for address, _, _ in before]
+
+
+def test_sparse_operands_get_no_dense_flops(run):
+    run("""
+        @pytest.mark.filterwarnings("ignore:Sparse")
+        @pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
+        @pytest.mark.parametrize("product", [torch.mm, torch.sparse.mm, lambda a, b: torch.addmm(b, a, b)])
+        def test_a(accelbench, layout, product):
+            assert accelbench(lambda a, b: product(a, b) @ b, torch.eye(8).to_sparse(layout=layout), torch.eye(8)).flops is None
+    """).passes(6)
+
+
+def test_parameters_are_saved_small_and_readable(run):
+    ran = run("""
+        import enum, numpy
+        class Plain: pass
+        VALUES = {
+            "dtype": torch.bfloat16, "number": numpy.int64(8), "tensor": torch.ones(2, 3), "function": torch.relu,
+            "long": list(range(10**5)), "nested": {(1, 2): [torch.device("cpu"), float("inf")]}, "shape": (2, 3),
+            "member": enum.Enum("Kind", "A").A, "object": Plain(), "text": "x" * 10**5,
+        }
+        @pytest.mark.parametrize(list(VALUES), [list(VALUES.values())], ids=["all"])
+        def test_a(accelbench, dtype, number, tensor, function, long, nested, shape, member, object, text): accelbench(int)
+    """).passes(1)
+    (params,) = (row["params"] for row in ran.rows.values())
+    assert params.pop("text").startswith("x" * 100 + "... (100000 characters")
+    assert {name: params[name] for name in params.keys() - {"device", "mode", "precision", "compile"}} == {
+        "dtype": "torch.bfloat16",
+        "number": 8,
+        "tensor": "float32[2, 3]",
+        "function": "relu",
+        "long": "list of 100000: 0, 1, 2, ...",
+        "nested": {"[1, 2]": ["device(type='cpu')", "inf"]},
+        "shape": [2, 3],
+        "member": "Kind.A",
+        "object": "<test_it.Plain object>",
+    }

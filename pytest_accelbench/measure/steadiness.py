@@ -1,0 +1,123 @@
+"""The net under everything else: do late calls still do the work of the first steady one?"""
+
+from collections import Counter
+from collections.abc import Callable
+from itertools import pairwise
+
+import torch
+
+from ..errors import AccelError
+from .objects import walk
+from .operators import OperatorCounter
+from .placing import listed_tensors
+from .step import Step
+from .tensors import address_of, same_bits, writable
+
+__tracebackhide__ = True
+
+# Work that comes round, as a flush does, must do so within this many calls to be told from a trend.
+_WINDOW = 16
+_ADVICE = "Pass the state as an argument, so that it is restored, or renew it with using(setup=...)."
+
+
+def late_change(
+    steady: OperatorCounter,
+    trace: Callable[[], OperatorCounter],
+    calls: int,
+    agree: Callable[[float], float],
+    *,
+    by_design: bool,
+) -> str | None:
+    """Say what differs, `calls` after the steady call. Unless it is `by_design`, fail if it vanishes or grows."""
+    late = [trace()]
+    change = _change(steady, late[0])
+    if not agree(float(change is not None)):
+        return None
+    change = change or "other work on another rank"
+    while not by_design and agree(float(_vanishes(steady, late) or _grows(steady, late))):
+        if len(late) < _WINDOW:
+            late.append(trace())
+        elif agree(float(_vanishes(steady, late))):
+            raise AccelError(f"The work vanished while it was timed: late calls have {change}.\n{_ADVICE}")
+        elif agree(float(_has_grown_all_along(steady, late, calls))):
+            raise AccelError(f"The work keeps growing while it is timed: late calls have {change}.\n{_ADVICE}")
+        else:
+            break
+    return f"the work varies: a late call has {change}"
+
+
+def _vanishes(steady: OperatorCounter, late: list[OperatorCounter]) -> bool:
+    return steady.elements > 0 and not any(each.elements for each in late)
+
+
+def _grows(steady: OperatorCounter, late: list[OperatorCounter]) -> bool:
+    sizes = [each.elements for each in late]
+    return sizes[0] > steady.elements and all(a <= b for a, b in pairwise(sizes))
+
+
+def _has_grown_all_along(steady: OperatorCounter, late: list[OperatorCounter], calls: int) -> bool:
+    """Tell a trend from a buffer that fills and is flushed, which would be far larger had it always grown so."""
+    rate = (late[-1].elements - late[0].elements) / (len(late) - 1)
+    return 0 < rate * calls <= 4 * (late[-1].elements - steady.elements)
+
+
+def _change(steady: OperatorCounter, late: OperatorCounter) -> str | None:
+    if steady.ops is None or late.ops is None:
+        return None
+    gone, new = steady.dispatched - late.dispatched, late.dispatched - steady.dispatched
+    if gone and new:
+        return f"{_listed(new)} in place of {_listed(gone)}"
+    if gone or new:
+        return f"lost {_listed(gone)}" if gone else f"gained {_listed(new)}"
+    return None
+
+
+def _listed(operators: Counter[tuple[str, tuple[object, ...]]]) -> str:
+    words = [
+        f"{name}({', '.join(map(str, shapes))})" + (f" {count} times" if count > 1 else "")
+        for (name, shapes), count in list(operators.items())[:2]
+    ]
+    return " and ".join(words) + (f" and {len(operators) - 2} more" if len(operators) > 2 else "")
+
+
+def idle_call(step: Step, first_output: object) -> str | None:
+    """Examine a forward call that dispatches no operator. A hand-written kernel is one; a used-up call is another."""
+    if not (had := [tensor for tensor in listed_tensors(first_output) if tensor.numel()]):
+        return None
+    work = step.work(eager=True)
+
+    def call() -> list[torch.Tensor]:
+        with work.context():
+            if work.prepare:
+                work.prepare()
+            return listed_tensors(work.run())
+
+    if not (outputs := call()):
+        raise AccelError(
+            f"The work vanished: the first call returned {len(had)} tensors, and later ones none.\n{_ADVICE}"
+        )
+    given = {address_of(node.value) for node in walk((step.fn, step.inputs.detached)) if torch.is_tensor(node.value)}
+    stored = [tensor for tensor in outputs if address_of(tensor) not in {None, *given} and tensor.is_floating_point()]
+    if len(stored) < len(outputs) or not _stays_spoilt(stored[0], call):
+        return None
+    if given:
+        raise AccelError(
+            "The work vanished: the call returns a tensor that it has stored, and computes nothing. "
+            "Turn its cache off, or clear it with using(setup=...)."
+        )
+    return "the call returns a stored tensor, and computes nothing"
+
+
+def _stays_spoilt(output: torch.Tensor, call: Callable[[], list[torch.Tensor]]) -> bool:
+    """Overwrite a result, and tell whether the next call hands that back."""
+    memory = writable(output).data
+    with torch.inference_mode(output.is_inference()):
+        before = memory.clone()
+        memory.fill_(torch.nan)
+    try:
+        return any(address_of(each) == address_of(output) for each in call()) and same_bits(
+            memory, torch.full_like(memory, torch.nan)
+        )
+    finally:
+        with torch.inference_mode(output.is_inference()):
+            memory.copy_(before)

@@ -1,0 +1,102 @@
+"""What Dynamo did is seen, whoever called torch.compile and whatever ran before."""
+
+PRELUDE = """
+import itertools, pytest, torch
+from pytest_accelbench import AccelError
+def broken(x):
+    x = x + 1
+    torch._dynamo.graph_break()
+    return x * 2
+def whole(x): return x * 2
+"""
+
+
+def test_a_measurement_counts_the_compiles_of_the_test(run):
+    run(
+        """
+        def test_fullgraph(accelbench):
+            measured = accelbench(torch.compile(whole, backend="eager", fullgraph=True), torch.ones(2))
+            assert measured.compile_time > 0 and measured.counts.graphs == 1
+        def test_fullgraph_during_the_samples(accelbench):
+            compiled, calls = torch.compile(whole, backend="eager", fullgraph=True), itertools.count()
+            with pytest.raises(AccelError, match="compiled during the timed samples"):
+                accelbench(lambda: compiled(torch.ones(2 + (next(calls) > 7))))
+        def test_warmed_up(accelbench, accel_metrics):
+            compiled = torch.compile(broken, backend="eager")
+            with torch.no_grad():
+                compiled(torch.ones(2))
+            with accel_metrics.record() as seen:
+                counts = accelbench(compiled, torch.ones(2)).counts
+            assert (counts.graphs, counts.graph_breaks) == (2, 1)
+            seen.assert_compiles(equals=0)
+            accel_metrics.assert_graph_breaks(equals=1)
+            with pytest.raises(AccelError, match="compiled before it began"):
+                seen.assert_graph_breaks(equals=0)
+        def test_dynamic_shapes_are_kept(accelbench):
+            dynamic = []
+            def backend(graph, inputs):
+                dynamic.append(any(isinstance(each, torch.SymInt) for each in inputs))
+                return graph.forward
+            compiled = torch.compile(whole, backend=backend)
+            compiled(torch.ones(2)), compiled(torch.ones(3))
+            accelbench(compiled, torch.ones(4))
+            assert dynamic == [False, True, True]
+        def test_compiling_is_forbidden(accelbench):
+            compiled = torch.compile(broken, backend="eager")
+            with torch.no_grad():
+                compiled(torch.ones(2))
+            with torch.compiler.set_stance("fail_on_recompile"):
+                assert accelbench(compiled, torch.ones(2)).counts.graph_breaks is None
+        def test_given_up_earlier(accelbench):
+            runs = []
+            compiled = torch.compile(whole, backend=lambda graph, _: lambda x: runs.append(len(x)) or graph(x), dynamic=False)
+            for size in range(2, 12):
+                compiled(torch.ones(size))
+            assert accelbench(compiled, torch.ones(12)).counts.graphs == 1 and runs.count(12) > 5
+        """,
+        prelude=PRELUDE,
+    ).passes(6)
+
+
+def test_a_span_does_not_pass_on_breaks_that_it_cannot_see(run):
+    run(
+        """
+        x = torch.ones(2)
+        def test_compiled_earlier(accel_metrics):
+            bad, good = torch.compile(broken, backend="eager"), torch.compile(whole, backend="eager")
+            bad(x), good(x)
+            with accel_metrics.record() as seen:
+                good(x)
+            seen.assert_graph_breaks(equals=0)
+            with accel_metrics.record() as seen:
+                bad(x)
+            with pytest.raises(AccelError, match=r"ran broken \\(test_it.py:\\d+\\), compiled before"):
+                seen.assert_graph_breaks(at_most=5)
+            with accel_metrics.record() as seen:
+                torch.compiler.reset()
+                bad(x), bad(x)
+            seen.assert_graph_breaks(equals=1)
+        @pytest.fixture
+        def warmed():
+            class Model(torch.nn.Module):
+                def forward(self, x): return broken(x)
+            model = torch.compile(Model(), backend="eager")
+            model(x)
+            return model
+        def test_compiled_by_a_fixture(warmed, accel_metrics):
+            accel_metrics.assert_graph_breaks(equals=0)
+            warmed(x)
+            with pytest.raises(AccelError, match="ran forward"):
+                accel_metrics.assert_graph_breaks(equals=0)
+        def test_given_up_earlier(accel_metrics):
+            compiled = torch.compile(whole, backend="eager", dynamic=False)
+            for size in range(2, 12):
+                compiled(torch.ones(size))
+            with accel_metrics.record() as seen:
+                compiled(torch.ones(12))
+            for check in (seen.assert_compiles, seen.assert_graph_breaks):
+                with pytest.raises(AccelError, match="gave up"):
+                    check(equals=0)
+        """,
+        prelude=PRELUDE,
+    ).passes(3)
