@@ -1,8 +1,8 @@
 """The shipped suite: its wall time, false alarms, and how runs scale.
 
-python benchmarks/suite.py [cold] [workers] [costs] [seeds] [scale] [spmd]
+python benchmarks/suite.py [cold] [workers] [costs] [seeds] [scale] [spmd] [against]
 
-`spmd` needs torch_xla.
+`spmd` needs torch_xla. `against` needs another checkout of this project, named by the variable AGAINST.
 """
 
 import os
@@ -10,24 +10,25 @@ import re
 import sys
 import tempfile
 from pathlib import Path
+from statistics import median
 
 from common import ROOT, cold_caches, pytest
 
 COSTS = """
 import time
 from pytest_accelbench.backends.cpu import CpuBackend
-from pytest_accelbench.measure.operators import Census
+from pytest_accelbench.measure.operators import OperatorCounter
 spent = []
 
 def timed(function):
-    def wrapper(*args):
+    def wrapper(*args, **kwargs):
         started = time.perf_counter()
-        result = function(*args)
+        result = function(*args, **kwargs)
         spent.append(time.perf_counter() - started)
         return result
     return wrapper
 
-Census.__init__, CpuBackend.peak_memory = timed(Census.__init__), timed(CpuBackend.peak_memory)
+OperatorCounter.__init__, CpuBackend.peak_memory = timed(OperatorCounter.__init__), timed(CpuBackend.peak_memory)
 
 def pytest_terminal_summary(terminalreporter): terminalreporter.write_line(f"cost figures: {sum(spent)}")
 """
@@ -84,6 +85,21 @@ def seeds(directory):
     run = pytest(ROOT, "pytest_accelbench/suite/ops", "-p", "extra", *flags, env=environment, expect=(0, 1))
     print("20 seeds, fp32 and bf16, eager and compiled:", *re.findall(r"^FAILED.*", run.output, re.M), sep="\n  ")
     print(f"  {run.output.strip().splitlines()[-1]}")
+
+
+def against(directory, repeats=5):
+    """Time the eager cases here and in another checkout, in turn. Each tree is measured by its own plugin."""
+    trees = ROOT, Path(os.environ["AGAINST"]).resolve()
+    flags = "-m", "not spmd", "--accel-compile=eager"
+
+    def seconds(tree):
+        return pytest(tree, *flags, env={**os.environ, "PYTHONPATH": str(tree)}).seconds
+
+    pairs = [[seconds(tree) for tree in trees] for _ in range(repeats)]
+    ratios = sorted(ours / theirs for ours, theirs in pairs)
+    ours, theirs = (median(each) for each in zip(*pairs, strict=True))
+    spread = f"{ratios[0]:.2f} to {ratios[-1]:.2f}"
+    print(f"eager cases: {ours:.1f} s against {theirs:.1f} s, {median(ratios):.2f} of that ({spread})")
 
 
 def scale(directory):

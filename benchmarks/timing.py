@@ -100,7 +100,7 @@ def waits(directory):
     (directory / "test_it.py").write_text(WAITS + THREE_WAYS)
     environment = {**os.environ, "PYTHONPATH": str(ROOT / "tests/helpers")}
     for device in ("cpu", "fakedev"):
-        plugin = ["-p", "fakedev"] * (device != "cpu")
+        plugin = [] if device == "cpu" else ["-p", "fakedev"]
         run = saving(directory, *plugin, f"--accel={device}", "--accel-precision=fp32", env=environment)
         for seconds in (0, 50e-6, 1e-3, 20e-3):
             found = {who: readings(run, who, f"-{seconds}")[0] for who in ("ours", "pytest_benchmark", "torch_timer")}
