@@ -17,6 +17,7 @@ from .effects import Effects, observe
 from .objects import closure_of, walk
 from .seeding import seeded
 from .step import Step, Upstream
+from .tensors import same_bits
 from .variations import OF_FLOATS, OF_INTEGERS, OF_ONE_INPUT, Variation
 
 __tracebackhide__ = True
@@ -55,6 +56,7 @@ class Check:
         self._ours: Upstream = {}
         self._theirs: Upstream = {}
         self._compiled = False
+        self._own_output: dict[str, torch.Tensor] = {}
 
     def _on_any_rank(self, condition: object) -> bool:
         return bool(self.expectation.reference.agree(float(bool(condition))))
@@ -65,7 +67,9 @@ class Check:
         if problems:
             advice = _RANDOM.format(expectation.label) if expectation.is_random else ""
             raise disagreement(f"The result disagrees with {expectation.label}:", problems, advice)
-        if left_out and not self.is_own:
+        if self.is_own:
+            self._own_output = effects.output.arrays
+        elif left_out:
             more = f", and {len(left_out) - 4} more" if len(left_out) > 4 else ""
             self.notes.append(f"not compared with {expectation.label}: {', '.join(left_out[:4])}{more}")
         if self.step.mode.backward:
@@ -139,8 +143,13 @@ class Check:
             expectation = self.known[key]
             if variation and self._on_any_rank(expectation.differences(expectation.effects)):  # NaN.
                 return None
-            problems, _ = expectation.compare(self._call(poisoned=not self._compiled), self.placed, is_own=self.is_own)
-        return _Trial(problems, first.moved_in(expectation.effects))
+            effects = self._call(poisoned=not self._compiled)
+            problems, _ = expectation.compare(effects, self.placed, is_own=self.is_own)
+        moved = first.moved_in(expectation.effects)
+        # As its own judge, a kernel that remembers would excuse itself, so this needs no allowance.
+        now, before = effects.output.arrays, self._own_output
+        stale = [path for path in before if path in moved and path in now and same_bits(now[path], before[path])]
+        return _Trial(problems or [Problem(path, f"{path} is the same as before") for path in stale], moved)
 
     def _call(self, *, poisoned: bool) -> Effects:
         step, backend = self.step, self.step.mode.backend

@@ -1,5 +1,6 @@
 """A mode as a plain callable."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -69,7 +70,8 @@ class Step:
         self._context = torch.enable_grad if mode.backward or mode.grad else torch.no_grad
         self.parameters = _named_parameters(fn, inputs)
         self.rewinder = Rewinder(fn, inputs, mode.backend, stepped=mode.steps, grads=not mode.backward)
-        self._finisher: Finisher | None = None
+        # Compiled, a generator function has been run to its end already, so the first call would not show the need.
+        self._finisher = Finisher() if inspect.isgeneratorfunction(fn) else None
         # Every leaf that backward writes to, bar the inputs, with the gradient that it had before.
         self._borrowed: dict[int, tuple[torch.Tensor, torch.Tensor | None]] = {}
         self._upstream: dict[tuple[int, object], torch.Tensor] = {}

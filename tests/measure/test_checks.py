@@ -116,13 +116,13 @@ def test_a_remembered_answer_fails(run):
         def test_with_no_arguments(accelbench):
             total = torch.zeros(2)
             fails(accelbench, "Called again", lambda: torch.ones(2), lambda: total.add_(1))
-        @pytest.mark.parametrize("key", [address, lambda *_: None])
+        @pytest.mark.parametrize("key", [address, lambda *_: None, lambda x, _: x.dtype == torch.float64 or x.data_ptr()])
         def test_the_first_of_a_comparison(accelbench, key):
             with pytest.raises(AccelError, match="Called again"):
                 accelbench.compare({"remembered": remembering(torch.mm, key), "plain": torch.mm}, *operands())
         """,
         prelude=PRELUDE,
-    ).passes(11)
+    ).passes(12)
 
 
 def test_other_values_break_no_sound_kernel(run):

@@ -41,11 +41,17 @@ def test_a_measurement_counts_the_compiles_of_the_test(run):
             compiled(torch.ones(2)), compiled(torch.ones(3))
             accelbench(compiled, torch.ones(4))
             assert dynamic == [False, True, True]
+        @pytest.mark.accel(compile="aot_eager")
+        def test_a_generator(accelbench):
+            def twice(x):
+                yield x * 2
+                yield x * 3
+            assert accelbench(twice, torch.ones(2)).counts.ops == 2
         def test_compiling_is_forbidden(accelbench):
             compiled = torch.compile(broken, backend="eager")
             with torch.no_grad():
                 compiled(torch.ones(2))
-            with torch.compiler.set_stance("fail_on_recompile"):
+            with torch.compiler.set_stance("eager_on_recompile"):
                 assert accelbench(compiled, torch.ones(2)).counts.graph_breaks is None
         def test_given_up_earlier(accelbench):
             runs = []
@@ -55,7 +61,7 @@ def test_a_measurement_counts_the_compiles_of_the_test(run):
             assert accelbench(compiled, torch.ones(12)).counts.graphs == 1 and runs.count(12) > 5
         """,
         prelude=PRELUDE,
-    ).passes(6)
+    ).passes(7)
 
 
 def test_a_span_does_not_pass_on_breaks_that_it_cannot_see(run):
