@@ -4,6 +4,7 @@ python benchmarks/gate.py [--quiet 30] [--noisy 15] [--slower 20]
 """
 
 import argparse
+import json
 import re
 import subprocess
 import sys
@@ -74,8 +75,10 @@ def neighbour():
 
 
 def ours(project):
-    run = pytest(project, "test_ours.py", "--accel-gate=HEAD", expect=(0, 1))
-    verdicts = {name: verdict for verdict, name in re.findall(r"^([a-z]+) +test_op\S+-(\w+)\]", run.output, re.M)}
+    run = pytest(project, "test_ours.py", "--accel-gate=HEAD", "--accel-report=gate.json", expect=(0, 1))
+    cases = json.loads((project / "gate.json").read_text())["cases"]
+    (project / "gate.json").unlink()
+    verdicts = {case["id"].rpartition("-")[2].removesuffix("]"): case["verdict"] for case in cases}
     if verdicts.keys() != set(NAMES):
         sys.exit(run.output)
     return verdicts, run.seconds, run.output.count("accel-gate: process pair")
@@ -83,7 +86,7 @@ def ours(project):
 
 def peer(project, *, compare):
     """Run and save pytest-benchmark's side. Return the ops that it finds slower than in the run before."""
-    flags = ["--benchmark-compare", "--benchmark-compare-fail=median:5%"] * compare
+    flags = ["--benchmark-compare", "--benchmark-compare-fail=median:5%"] if compare else []
     run = pytest(project, "test_peer.py", "--benchmark-autosave", *flags, expect=(0, 1))
     return set(re.findall(r"test_op\[(\w+)\] .* has failed", run.output)), run.seconds
 

@@ -9,8 +9,9 @@ from typing import Any
 import pytest
 
 from ._compat.pytest import SCALAR_INI
-from ._util.units import parse_count, parse_fraction, parse_time
+from ._util.units import Growth, parse_count, parse_fraction, parse_growth, parse_time, split_list
 from .errors import BadValue
+from .results import Verdict
 
 FIXTURES = ("accelbench", "device", "precision", "mesh", "accel_metrics", "process_group")
 MODES = ("fwd", "bwd", "fwd_bwd")
@@ -80,8 +81,7 @@ def _positive(parse: Callable[[object], float]) -> Callable[[object], float]:
 
 
 def _lines(value: object) -> tuple[str, ...]:
-    text = "\n".join(value) if isinstance(value, list) else str(value)
-    return tuple(line.strip() for line in text.splitlines() if line.strip())
+    return tuple(split_list(str(value)))
 
 
 def _compiler(value: object) -> str:
@@ -94,6 +94,8 @@ parse_devices = several(lambda value: str(value).strip().lower())
 parse_compilers = several(_compiler)
 parse_precisions = several(one_of(*PRECISIONS))
 parse_modes = several(one_of(*MODES))
+_MAY_FAIL = [verdict.value for verdict in Verdict if verdict.needs_reason and not verdict.fails()]
+parse_verdicts = several(one_of(*_MAY_FAIL))
 parse_timer = one_of("wall", "events", "cudagraph")
 
 
@@ -117,6 +119,8 @@ class Options:
     gate_threshold: float = 0.05
     gate_time: float | None = None
     gate_strict: bool = False
+    gate_fail_on: tuple[str, ...] = ()
+    gate_memory_threshold: Growth | None = None
     gate_accept: tuple[str, ...] = ()
     gate_python: str | None = None
     gate_setup: str | None = None
@@ -146,6 +150,8 @@ _FLAGS: Mapping[str, tuple[Callable[[object], Any], str | None, str]] = {
     "gate_threshold": (parse_fraction, "PERCENT", "The slowdown that fails a test (5%%)."),
     "gate_time": (_positive(parse_time), "TIME", "How long the gate may go on collecting evidence."),
     "gate_strict": (parse_switch, None, "Fail inconclusive cases too."),
+    "gate_fail_on": (parse_verdicts, "VERDICTS", f"Fail these too: any of {', '.join(_MAY_FAIL)}."),
+    "gate_memory_threshold": (parse_growth, "GROWTH", "The percentage or size by which peak memory may grow."),
     "gate_accept": (_lines, "GLOB", "Accept a slowdown of the matching tests. It may be repeated."),
     "gate_python": (str, "PATH", "The Python that runs the base side."),
     "gate_setup": (str, "CMD", "A shell command that builds the base tree."),
@@ -165,12 +171,12 @@ def add_to(parser: pytest.Parser) -> None:
     group = parser.getgroup("accelbench", "PyTorch benchmarks and metric assertions")
     for field, (parse, metavar, text) in _FLAGS.items():
         if metavar:
-            action = "append" if parse is _lines else "store"
+            action = "append" if parse in (_lines, parse_verdicts) else "store"
             group.addoption(flag(field), action=action, metavar=metavar, help=text)
         else:
             group.addoption(flag(field), action="store_true", default=None, help=text)
         kind: Any = SCALAR_INI if metavar else "bool"
-        if parse in (parse_devices, parse_precisions, parse_compilers, _lines):
+        if parse in (parse_devices, parse_precisions, parse_compilers, parse_verdicts, _lines):
             kind = "linelist"
         parser.addini(_key(field), f"The default for {flag(field)}.", type=kind, default=None)
     parser.addini("accel_counters", "Names of your own XLA counters and metrics.", type="args")
@@ -180,10 +186,9 @@ def add_to(parser: pytest.Parser) -> None:
 
 def _from_ini(config: pytest.Config, field: str) -> object:
     try:
-        value = config.getini(_key(field))
+        return config.getini(_key(field))
     except (TypeError, ValueError) as error:
         raise pytest.UsageError(f"{_key(field)}: {error}") from None
-    return ",".join(value) if isinstance(value, list) and _FLAGS[field][0] is not _lines else value
 
 
 def declared_markers(config: pytest.Config) -> tuple[str, ...] | None:
@@ -212,7 +217,9 @@ def _read(config: pytest.Config) -> Options:
     for field, (parse, _, _) in _FLAGS.items():
         given = config.getoption(_key(field))
         value = _from_ini(config, field) if given is None else given
-        if given is None and value in (None, "", []):
+        if isinstance(value, list):
+            value = "\n".join(value)
+        if given is None and value in (None, ""):
             continue
         try:
             if value == "" or (field == "report" and not _lines(value)):

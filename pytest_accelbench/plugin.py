@@ -25,6 +25,16 @@ def _require_torch() -> None:
         raise pytest.UsageError(problem)
 
 
+def _require_pytest_benchmark(config: pytest.Config) -> None:
+    from ._compat import pytest_benchmark
+
+    if not pytest_benchmark.is_loaded(config):
+        raise pytest.UsageError(
+            "The accelbench fixture, --accel-gate and --accel-report need pytest-benchmark, which is not loaded. "
+            "Leave out -p no:benchmark."
+        )
+
+
 def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
     pluginmanager.add_hookspecs(hookspecs)
 
@@ -73,6 +83,12 @@ def pytest_sessionstart(session: pytest.Session) -> Generator[None, object, obje
 
         hold_output(config)
     chosen, role = options_of(config), role_of(config)
+    if chosen.gate or chosen.report:
+        _require_pytest_benchmark(config)
+    if chosen.gate and os.name != "posix":
+        raise pytest.UsageError(
+            "--accel-gate needs Linux or macOS, where it can stop the side that is not being timed."
+        )
     # xdist's controller collects nothing, so it cannot know whether there will be results.
     if role is Role.XDIST_CONTROLLER or (role is Role.MAIN and (chosen.report or chosen.table)):
         from .execution.registration import collector_of
@@ -151,6 +167,8 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
 
         cases_of(config).assign(ours)
     result = yield
+    if any(pytest_compat.uses_our(item, "accelbench") for item in items):
+        _require_pytest_benchmark(config)
     # By identity: an item's hash is that of its id, which xdist may have changed by now.
     config.stash[_SELECTED_CASES] = not set(map(id, ours)).isdisjoint(map(id, items))
     return result

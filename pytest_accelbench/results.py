@@ -1,6 +1,6 @@
 """What a run gives: the measurement that a test sees, the row that is saved, and the gate's verdicts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, fields
 from enum import Enum
 from typing import Any, Literal
@@ -115,5 +115,6 @@ class Verdict(Enum):
         """The word alone does not say it all."""
         return not self.compared or self.tone in ("bad", "doubtful")
 
-    def fails(self, *, strict: bool = False) -> bool:
-        return self.tone == "bad" or (strict and self is Verdict.INCONCLUSIVE)
+    def fails(self, also: Collection[str] = ()) -> bool:
+        """`also` are the words of the other verdicts that the user wants to fail."""
+        return self.tone == "bad" or self.value in also

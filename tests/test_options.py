@@ -20,6 +20,8 @@ ABSENT = "cuda:99" if torch.cuda.is_available() else "cuda"
         ("--accel-device-count=0", "is not above zero"),
         ("--accel-size=huge", "choose from small, full"),
         ("--accel-gate-strict", "does nothing without --accel-gate"),
+        ("--accel-gate-fail-on=slow", "choose from inconclusive, incomparable, new, removed"),
+        ("--accel-gate-memory-threshold=5ms", "neither a percentage nor a size"),
         ("--accel-profile=test_it.py", "is a file"),
         ("--accel-report=", "it is empty"),
         ("--accel-report=report.pdf", "End it in one of .md, .csv, .json, .html"),

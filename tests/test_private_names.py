@@ -22,6 +22,7 @@ from pytest_accelbench.backends import dispatcher
         "_pytest.runner:SetupState.teardown_exact",
         "_pytest.runner:runtestprotocol",
         "_pytest.terminal:TerminalReporter",
+        "pytest_benchmark.fixture:BenchmarkFixture._make_stats",
         "pytest_benchmark.fixture:BenchmarkFixture._raw",
         "pytest_benchmark.fixture:BenchmarkFixture._raw_pedantic",
         "pytest_benchmark.stats:Metadata.as_dict",

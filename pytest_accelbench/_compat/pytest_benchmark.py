@@ -8,6 +8,7 @@ import copy
 import json
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -130,24 +131,42 @@ def fails_comparison(config: pytest.Config) -> bool:
     return bool(rehearsal.performance_regressions or not rehearsal.compared_mapping)
 
 
-def hide_table_unless_asked_for(config: pytest.Config) -> None:
-    """Any flag that shapes pytest-benchmark's table, or that only its table answers, asks for it."""
+def hide_table_unless_asked_for(config: pytest.Config, *, only_if_typed: bool) -> None:
+    """Any flag that shapes pytest-benchmark's table, or that only its table answers, asks for it.
+
+    With `only_if_typed`, one that comes from `addopts` does not.
+    """
     session = _session(config)
     defaults = {"sort": "min", "group_by": "group", "name": "normal"}
     flags = (*defaults, "columns", "time_unit", "histogram", "compare", "verbose")
-    values = {name: config.getoption(f"benchmark_{name}") or None for name in flags}
-    if values["columns"] == _OLD_DEFAULT_COLUMNS:
-        values["columns"] = None
-    asked = any(value != defaults.get(name) for name, value in values.items())
-    # These may also be given their default values.
-    spelt = tuple(f"--benchmark-{name.replace('_', '-')}" for name in (*defaults, "columns"))
-    asked |= any(str(each).startswith(spelt) for each in config.invocation_params.args)
+    spelt = tuple(f"--benchmark-{name.replace('_', '-')}" for name in flags)
+    asked = any(str(each).startswith(spelt) for each in config.invocation_params.args)
+    if not only_if_typed:
+        values = {name: config.getoption(f"benchmark_{name}") or None for name in flags}
+        if values["columns"] == _OLD_DEFAULT_COLUMNS:
+            values["columns"] = None
+        asked |= any(value != defaults.get(name) for name, value in values.items())
     session.quiet |= not (asked or any(each.cprofile_stats for each in session.benchmarks))
 
 
 def divert(benchmark: Any, call: Callable[..., Any], pedantic: Callable[..., Any]) -> None:
-    """Have a plain `benchmark` fixture call these in place of its own timing loops."""
-    benchmark._raw, benchmark._raw_pedantic = call, pedantic
+    """Have a plain `benchmark` fixture call these in place of its own timing loops. Each is given that loop first."""
+    benchmark._raw = partial(call, benchmark._raw)
+    benchmark._raw_pedantic = partial(pedantic, benchmark._raw_pedantic)
+
+
+def set_stats(benchmark: Any, samples: list[float], calls: int) -> None:
+    """Give a plain `benchmark` fixture its `stats`, and the session its row, as its own loop would have."""
+    benchmark._make_stats(calls).stats.data = samples
+
+
+def extra_infos(config: pytest.Config) -> dict[str, dict[str, Any]]:
+    """Return the `extra_info` of every row so far, by id."""
+    return {each.fullname: each.extra_info for each in _session(config).benchmarks if each and not each.has_error}
+
+
+def is_loaded(config: pytest.Config) -> bool:
+    return hasattr(config, "_benchmarksession")
 
 
 def write_nothing(config: pytest.Config) -> None:

@@ -63,23 +63,3 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     for key, child in mapped.items():
         object.__setattr__(rebuilt, key, child)
     return rebuilt
-
-
-def signature(value: object) -> str:
-    """Describe inputs by shape, dtype and plain value, in the same words in any process or tree."""
-    parts = [_describe(leaf) for _, leaf in leaves(value)]
-    if len(parts) > 16:
-        return f"{', '.join(parts[:8])}, ... ({len(parts)} values)"
-    return ", ".join(parts)
-
-
-def _describe(leaf: Any) -> str:
-    if hasattr(leaf, "dtype") and isinstance(getattr(leaf, "shape", None), tuple):
-        return f"{str(leaf.dtype).removeprefix('torch.')}{list(leaf.shape)}"
-    if isinstance(leaf, str) and "/" in leaf and len(leaf) < 1024:
-        return "path"  # It differs between trees and between runs.
-    if isinstance(leaf, str | bytes | bytearray | set | frozenset) and len(leaf) > 32:
-        return f"{type(leaf).__name__}[{len(leaf)}]"
-    if leaf is None or type(leaf) in (bool, float, str) or (type(leaf) is int and abs(leaf) < 2**64):
-        return repr(leaf)
-    return type(leaf).__name__

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from ..errors import BadValue
 
@@ -64,6 +65,41 @@ def parse_fraction(value: object) -> float:
     return number
 
 
+class Growth(NamedTuple):
+    """How much a size may grow: by a fraction of itself, or by so many bytes."""
+
+    fraction: float = 0.0
+    size: int = 0
+
+
+def parse_growth(value: object) -> Growth:
+    try:
+        if "%" in str(value) or re.fullmatch(r"\s*0?\.\d+\s*", str(value)):
+            return Growth(fraction=_quantity(value, {"": 1.0, "%": 0.01}, ""))
+        if str(value).strip().isdigit() and 0 < int(str(value)) <= 100:  # As likely a percentage as bytes.
+            raise BadValue
+        return Growth(size=parse_bytes(value))
+    except BadValue:
+        raise BadValue(f"{value!r} is neither a percentage nor a size, such as 10% or 2MiB") from None
+
+
+def split_list(text: str) -> list[str]:
+    """Split at line ends, and at the commas that are not inside a test id's brackets."""
+    values = []
+    for line in text.splitlines():
+        depth, start = 0, 0
+        for at, character in enumerate(line):
+            if character == "[":
+                depth += 1
+            elif character == "]":
+                depth = max(0, depth - 1)
+            elif character == "," and not depth:
+                values.append(line[start:at])
+                start = at + 1
+        values.append(line[start:])
+    return [value.strip() for value in values if value.strip()]
+
+
 def _scaled(value: float, units: Mapping[str, float]) -> str:
     fitting = [unit for unit, scale in units.items() if abs(value) >= 0.9995 * scale]  # What rounds to 1.
     unit = fitting[-1] if fitting else next(iter(units))
@@ -85,6 +121,10 @@ def format_rate(rate: float) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def format_flops(flops: float) -> str:

@@ -93,7 +93,10 @@ def _event_timer(work: Work, flush: torch.Tensor) -> Timer:
 
 def _graph_timer(work: Work) -> Timer:
     if not work.replayable:
-        raise AccelError("A CUDA graph cannot replay setup=, which runs on the host. Use --accel-timer=events.")
+        raise AccelError(
+            "A CUDA graph cannot replay setup=, or the restoring of state that lives on the host. "
+            "Use --accel-timer=events."
+        )
     stream = torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
     with work.context(), torch.cuda.stream(stream):  # Libraries make their workspaces per stream.

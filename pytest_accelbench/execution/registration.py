@@ -5,7 +5,7 @@ Each is imported only when it is needed. The runner imports torch, and a child m
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import pytest
@@ -53,6 +53,9 @@ def register_plugins(session: pytest.Session, environment: Mapping[str, str], *,
     def assignment_of(item: pytest.Item) -> Assignment:
         return runner.scheduler.assignment_of(item) if runner else Assignment(here=not options.isolate)
 
+    def gated_test(item: pytest.Item) -> GatedTest:
+        return _gated_test(item, assignment_of(item))
+
     if runner:
         runner.arrange(session.items)
     if runner and under_torchrun() and any(map(runner.scheduler.runs_on_ranks, session.items)):
@@ -68,7 +71,7 @@ def register_plugins(session: pytest.Session, environment: Mapping[str, str], *,
         from ..gate.side import BENCHMARKS, Side
 
         if isinstance(parent_of(config), Side):
-            config.stash[BENCHMARKS] = _gated_tests(session.items, assignment_of)
+            config.stash[BENCHMARKS] = [gated_test(item) for item in _benchmarks(session.items)]
     elif options.gate or not all(assignment_of(item).here for item in session.items):
         from ..workers.controller import Controller
         from ..workers.group import Launch
@@ -81,16 +84,20 @@ def register_plugins(session: pytest.Session, environment: Mapping[str, str], *,
         if options.gate:
             from ..gate.plugin import Gate
 
-            gate = Gate(config, launch, _gated_tests(session.items, assignment_of), controller, collector_of(config))
+            gate = Gate(config, launch, _benchmarks(session.items), gated_test, controller, collector_of(config))
             config.pluginmanager.register(gate, "accelbench-gate")
 
 
-def _gated_tests(items: Sequence[pytest.Item], assignment_of: Callable[[pytest.Item], Assignment]) -> list[GatedTest]:
+def _gated_test(item: pytest.Item, assignment: Assignment) -> GatedTest:
     from ..collection.markers import threshold_of
     from ..gate.messages import GatedTest
 
+    return GatedTest(item.nodeid, assignment, threshold_of(item), str(item.path.resolve()))
+
+
+def _benchmarks(items: Sequence[pytest.Item]) -> list[pytest.Item]:
     return [
-        GatedTest(item.nodeid, assignment_of(item), threshold_of(item))
+        item
         for item in items
         if "benchmark" in getattr(item, "fixturenames", ()) and item.get_closest_marker("skip") is None
     ]

@@ -1,22 +1,31 @@
 """The gate's core: from two trees and a selection to verdicts. It needs no pytest session."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
+from .._util.units import first_few
+from ..options import Options
 from ..report.schema import Judgement
 from ..results import Verdict
 from ..workers.leases import Lease
 from ..workers.reports import RemoteResult
+from .changes import Changes
+from .decision import Limits
 from .evidence import Evidence
-from .launching import Selection, launch_in
-from .passes import BASE, HEAD, Passes
+from .judging import after_second_chance, judgement, under_policy
+from .launching import Selection, launches
+from .messages import BASE, HEAD, GatedTest, SideCollected
+from .passes import Passes
 from .progress import Progress
+from .provenance import Provenance
+from .second_chance import base_with_tests
 from .trees import Tree
 
-_NOTHING_COMPARED = (
+NOTHING_COMPARED = (
     "The gate failed: nothing was compared. This is not a regression. "
-    "Select benchmarks that both trees have and can run."
+    "Select benchmarks that both trees have and can run, or raise --accel-gate-time if they are inconclusive."
 )
 
 
@@ -30,12 +39,37 @@ class ComparedTest:
 
 @dataclass(frozen=True)
 class Comparison:
+    #: What reports call the base.
+    base: str
     #: By case id.
     judgements: Mapping[str, Judgement]
     #: By node id.
     tests: Mapping[str, ComparedTest]
-    #: Why the comparison fails as a whole, whatever its verdicts.
-    problems: Sequence[str]
+    #: The git-ignored files that the base was given.
+    lent: Sequence[str]
+    #: The changed files, if no benchmark loaded any of them.
+    unloaded: Sequence[str]
+    #: Python and the distributions of which the sides had different versions, each as a phrase.
+    versions: Sequence[str]
+    #: The base selects no benchmark, and collects without error.
+    base_is_empty: bool
+
+    def notes(self) -> list[str]:
+        """Return what a reader should know about how the trees were run."""
+        topics = {
+            "the base ran with": self.versions,
+            "lent to the base, as nothing that makes them has changed:": self.lent,
+            "none of the changed files was loaded by these benchmarks:": self.unloaded,
+        }
+        return [f"{topic} {first_few(names, 8)}" for topic, names in topics.items() if names]
+
+    @property
+    def nothing_compared(self) -> bool:
+        """No case reached a verdict, and that is not simply because the benchmarks are all new."""
+        found = self.judgements.values()
+        all_new = self.base_is_empty and {each.verdict for each in found} == {Verdict.NEW}
+        verdicts = {each.second_chance or each.verdict for each in found}
+        return not (all_new or any(each.compared and each is not Verdict.INCONCLUSIVE for each in verdicts))
 
 
 def compare(
@@ -43,35 +77,72 @@ def compare(
 ) -> Comparison:
     """Judge each selected benchmark of `head` against `base`, or raise `CannotCompare`.
 
-    The threshold, the time limit and what fails come from the options of the selection's command.
+    The thresholds, the time limit and what fails come from the options of the selection's command.
     """
-    options = selection.launch.options
-    base_launch, head_launch = launch_in(base, head, selection), launch_in(head, base, selection)
-    base_launch = dataclasses.replace(base_launch, options=dataclasses.replace(options, profile=None))
-    passes = Passes(base_launch, head_launch, lease or Lease(print, after=1.0), progress or Progress())
-    tests = selection.tests
-    if not tests:  # Even where the head is known to have no benchmarks, the base may have some.
-        found = passes.survey()
-        tests = found if tests is None else tests
-    evidence = [Evidence(test, options.gate_threshold) for test in tests]
-    passes.run(evidence, options.gate_time)
+    options, changes = selection.launch.options, Changes(base, head)
+    lease, progress = lease or Lease(print, after=1.0), progress or Progress()
+    with _passes(changes, selection, lease, progress) as passes:
+        tests = selection.tests
+        if not tests:  # Even where the head is known to have no benchmarks, the base may have some.
+            found = passes.survey()
+            tests = found if tests is None else tests
+        evidence = [Evidence(test, _limits(test, options)) for test in tests]
+        passes.run(evidence, options.gate_time)
+    judgements = {entry.id: judgement(entry, changes) for each in evidence for entry in each.entries.values()}
+    lent, unloaded = passes.provenance.lent, passes.provenance.unloaded
 
-    judgements = {
-        entry.id: entry.judgement(base.label, each.threshold, strict=options.gate_strict, accept=options.gate_accept)
-        for each in evidence
-        for entry in each.entries.values()
-    }
+    if again := _second_chances(evidence, changes):
+        progress.note("second chance: the working tree's tests on the base's code, for what is new or incomparable")
+        with base_with_tests(changes, {os.path.relpath(each.test.path, head.path) for each in again}) as mixed:
+            mixed_changes = Changes(mixed, head)
+            with _passes(mixed_changes, selection, lease, progress) as more:
+                more.run_if_it_starts(again, options.gate_time)
+            for entry in (entry for each in again for entry in each.entries.values()):
+                judgements[entry.id] = after_second_chance(judgements[entry.id], judgement(entry, mixed_changes))
+            lent = [*lent, *more.provenance.lent]
+
     at_base, at_head = passes.collected[BASE], {test.nodeid for test in passes.collected[HEAD].benchmarks}
     gone = Judgement(Verdict.REMOVED, "the working tree has no such benchmark, or skips it", base=base.label)
     judgements |= {test.nodeid: gone for test in at_base.benchmarks if test.nodeid not in at_head}
-    verdicts = {each.verdict for each in judgements.values()}
-    all_new = verdicts == {Verdict.NEW} and not at_base.benchmarks and not at_base.errors
     return Comparison(
-        judgements,
+        base.label,
+        {name: under_policy(name, found, options) for name, found in judgements.items()},
         {
             each.test.nodeid: ComparedTest(each.result, [entry.id for entry in each.entries.values()])
             for each in evidence
             if each.result
         },
-        [] if all_new or any(verdict.compared for verdict in verdicts) else [_NOTHING_COMPARED],
+        lent,
+        unloaded,
+        _other_versions(passes.collected),
+        base_is_empty=not (at_base.benchmarks or at_base.errors),
     )
+
+
+@contextmanager
+def _passes(changes: Changes, selection: Selection, lease: Lease, progress: Progress) -> Iterator[Passes]:
+    with launches(changes.base, changes.head, selection) as both:
+        provenance = Provenance(changes, selection.project)
+        try:
+            yield Passes(both, provenance, lease, progress)
+        finally:
+            provenance.stop_watching()
+
+
+def _limits(test: GatedTest, options: Options) -> Limits:
+    return Limits(test.threshold or options.gate_threshold, options.gate_memory_threshold)
+
+
+def _second_chances(evidence: Sequence[Evidence], changes: Changes) -> list[Evidence]:
+    again = []
+    for each in evidence:
+        unmatched = (Verdict.NEW, Verdict.INCOMPARABLE)
+        keys = [key for key, entry in each.entries.items() if entry.decision.verdict in unmatched]
+        if keys and each.result and not each.result.failure and changes.files:
+            again.append(Evidence(each.test, each.limits, only=keys))
+    return again
+
+
+def _other_versions(collected: Mapping[str, SideCollected]) -> list[str]:
+    was, now = collected[BASE].versions, collected[HEAD].versions
+    return [f"{name} {was[name]} (now {now[name]})" for name in was if now.get(name, was[name]) != was[name]]

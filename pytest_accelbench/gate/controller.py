@@ -9,9 +9,10 @@ from ..measure.sampling import Facts
 from ..workers.assignments import Assignment, WorkerKind
 from ..workers.group import Launch, WorkerGroup
 from ..workers.leases import Lease
-from ..workers.messages import Ended, Lost, M, Message, RunTest
+from ..workers.messages import Ended, Lost, M, Message
 from ..workers.reports import RemoteResult, failed, merge
-from .messages import AtBenchmark, Continue, SideCollected, SideFinished, Strays
+from .messages import AtBenchmark, Continue, RunGated, SideCollected, SideFinished
+from .provenance import Provenance
 
 # Two sets of OpenMP threads on the same cores make a short set-up twenty times slower. Only long ones overlap.
 _HEAD_START = 0.25
@@ -21,19 +22,26 @@ class SideExited(Exception):
     """The side stopped taking part in the test: it failed, crashed or hung."""
 
 
+class SideNeverStarted(CannotCompare):
+    pass
+
+
 class SideController:
-    def __init__(self, name: str, launch: Launch, kind: WorkerKind | None, lease: Lease, hash_seed: int) -> None:
+    def __init__(
+        self, name: str, launch: Launch, kind: WorkerKind | None, lease: Lease, provenance: Provenance, hash_seed: int
+    ) -> None:
         self.name = name
         self._launch = dataclasses.replace(launch, environment={"PYTHONHASHSEED": str(hash_seed), **launch.environment})
         self._kind = kind
         self._lease = lease
+        self._provenance = provenance
         self._timeout = launch.options.timeout
         self._workers: WorkerGroup | None = None
         self._starting = False
         self._assignment = Assignment()
         self.collected = SideCollected(frozenset(), {})
-        #: The project's packages that it imported from outside every tree.
-        self.installed: dict[str, str] = {}
+        #: The running test started a Python that we could not redirect.
+        self.escaped = False
         #: What the running test is waiting to have timed, by key.
         self.facts: Mapping[str, Facts] = {}
         self.result: RemoteResult | None = None
@@ -52,19 +60,19 @@ class SideController:
             if isinstance(message, Ended):
                 lost = [each for each in message.ranks if isinstance(each, Lost)]
                 cause = max(lost, key=lambda each: each.gone)
-                raise CannotCompare(f"The {self.name} side never got to its tests: it {cause.what}")
+                raise SideNeverStarted(f"The {self.name} side never got to its tests: it {cause.what}")
             self.collected, self._starting = message.expect(SideCollected), False
-            self._check_imports(self.collected.strays)
+            self._provenance.add(self.name, self.collected.loaded)
 
     def has(self, nodeid: str) -> bool:
         return nodeid in self.collected.tests
 
-    def begin(self, nodeid: str, next_nodeid: str | None, assignment: Assignment) -> None:
+    def begin(self, request: RunGated, assignment: Assignment) -> None:
         """Start a test. `arrive` then waits for it to reach its benchmark, or its end."""
         assert self._workers
-        self._assignment, self.facts, self.result = assignment, {}, None
-        if self.has(nodeid):
-            self._send(RunTest(nodeid, next_nodeid))
+        self._assignment, self.facts, self.result, self.escaped = assignment, {}, None, False
+        if self.has(request.nodeid):
+            self._send(request)
             if self._workers.speaks_within(_HEAD_START):
                 self._listen()
         else:
@@ -102,20 +110,12 @@ class SideController:
         elif isinstance(message, Ended):
             for rank in message.ranks:
                 if isinstance(rank, SideFinished):
-                    self._check_imports(rank.strays)
+                    self._provenance.add(self.name, rank.loaded)
+                    self.escaped |= rank.loaded.escaped
             self.result = merge(message.ranks, f"This is a crash, not a slowdown: the {self.name} side")
             if not self.result.reusable:
                 self.kill()
         return message
-
-    def _check_imports(self, strays: Strays) -> None:
-        self.installed |= strays.installed
-        if strays.foreign:
-            raise CannotCompare(
-                f"The {self.name} side imported {', '.join(strays.foreign)} from the other tree "
-                f"({', '.join(strays.foreign.values())}). Remove what points there: an absolute path in a conftest, "
-                "an ini file or the environment."
-            )
 
     def dismiss(self) -> None:
         if self._workers:

@@ -4,13 +4,14 @@ The unit of evidence is a pair of fresh processes. Samples within one share the 
 landed, so more of them would only make a wrong answer look sure.
 """
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from .._util.stats import student_quantile
-from .._util.units import counted
+from .._util.units import Growth, counted
 from ..measure.figures import FIGURES, Gating
 from ..measure.sampling import Facts
 from ..results import Interval, Verdict
@@ -21,6 +22,22 @@ FALSE_RED = 0.01
 #: of the look's number. Looks share most of their pairs, so sixty of them come to under 5%.
 FIRST_FALSE_GREEN = 0.013
 LEAST_PAIRS = 3
+TIME, MEAN_TIME = "time", "mean time"
+# The mean shows a cost on a minority of calls, but it is far noisier than the median. It has a threshold this many
+# times as high, and this share of the chance of a false red.
+_MEAN_THRESHOLDS, _MEAN_SHARE = 3, 0.2
+_LEAST_GROWTH = 64 * 2**10
+
+
+@dataclass(frozen=True)
+class Limits:
+    threshold: float
+    memory: Growth | None = None
+
+    def allowed_growth(self, size: float) -> float:
+        if self.memory is None:
+            return max(self.threshold * size, _LEAST_GROWTH)
+        return self.memory.fraction * size + self.memory.size
 
 
 @dataclass(frozen=True)
@@ -45,6 +62,8 @@ class Decision:
     change: float | None = None
     interval: Interval | None = None
     pairs: int = 0
+    #: Which time `change` is of.
+    figure: str = TIME
 
 
 def _trimmed(values: Sequence[float], trim: int) -> tuple[float, float, int]:
@@ -74,7 +93,7 @@ def _interval(replicates: Sequence[Replicate], risk: float) -> tuple[float, floa
     return max(low for low, _ in bounds), min(high for _, high in bounds)
 
 
-def decide(replicates: Sequence[Replicate], threshold: float, cases: int) -> Decision:
+def decide(replicates: Sequence[Replicate], threshold: float, cases: float) -> Decision:
     """Judge one of a suite's `cases` by its pairs so far. `inconclusive` asks for another pair."""
     pairs, percent = len(replicates), f"{100 * threshold:.3g}%"
     estimate = _trimmed([each.centre for each in replicates], pairs // 5)[0]
@@ -89,11 +108,14 @@ def decide(replicates: Sequence[Replicate], threshold: float, cases: int) -> Dec
     # The latest two pairs were started after the case had become a suspect.
     confirmed = all(each.centre > limit / 2 for each in replicates[-2:])
     if low > 0 and estimate >= limit and confirmed:
-        verdict, reason = Verdict.REGRESSED, f"sure to be slower, by an estimated {percent} or more"
+        verdict, reason = (
+            Verdict.REGRESSED,
+            f"sure to be slower, by about {math.expm1(estimate):.0%}; the threshold is {percent}",
+        )
     else:
         low, high = _interval(replicates, FIRST_FALSE_GREEN / math.sqrt(look))
         if high < 0 and estimate <= -limit:
-            verdict, reason = Verdict.IMPROVED, f"sure to be faster, by an estimated {percent} or more"
+            verdict, reason = Verdict.IMPROVED, f"sure to be faster, by about {-math.expm1(estimate):.0%}"
         elif max(high, estimate) < limit:
             verdict, reason = Verdict.UNCHANGED, f"sure to be less than {percent} slower"
         else:
@@ -102,16 +124,20 @@ def decide(replicates: Sequence[Replicate], threshold: float, cases: int) -> Dec
     return Decision(verdict, reason, math.expm1(estimate), interval, pairs)
 
 
-def difference(base: Facts, head: Facts) -> str | None:
-    """Say why two sides did not measure the same thing, if they did not."""
-    if base.inputs != head.inputs:
-        return f"the inputs differ: ({base.inputs}) at the base, ({head.inputs}) now"
-    changes = [
-        f"{name} was {base.settings.get(name)} and is {head.settings.get(name)}"
-        for name in {**base.settings, **head.settings}
-        if base.settings.get(name) != head.settings.get(name)
-    ]
-    return f"the settings differ: {', '.join(changes)}" if changes else None
+def decide_both(medians: Sequence[Replicate], means: Sequence[Replicate], threshold: float, cases: int) -> Decision:
+    """Judge a case by its median time, unless its mean time shows, or may yet show, a regression that that hides."""
+    by_median = decide(medians, threshold, cases / (1 - _MEAN_SHARE))
+    by_mean = decide(means, _MEAN_THRESHOLDS * threshold, cases / _MEAN_SHARE)
+    assert by_median.change is not None
+    assert by_mean.change is not None
+    if by_median.verdict is Verdict.REGRESSED or by_mean.change < _MEAN_THRESHOLDS * threshold:
+        return by_median
+    if by_median.change >= max(threshold, by_mean.change / 2):  # Every call is slower, which the median will show.
+        return by_median
+    if by_mean.verdict is Verdict.REGRESSED:
+        reason = f"some calls are much slower: the mean is {by_mean.change:+.0%} and the median {by_median.change:+.0%}"
+        return dataclasses.replace(by_mean, reason=reason, figure=MEAN_TIME)
+    return dataclasses.replace(by_mean, figure=MEAN_TIME)
 
 
 @dataclass(frozen=True)
@@ -121,17 +147,24 @@ class Moved:
     #: Those that are a regression in themselves.
     worse: tuple[str, ...] = ()
     other: tuple[str, ...] = ()
+    #: The first of the worse, as `name +change`.
+    headline: str = ""
 
 
-def moved_figures(base: Facts, head: Facts, threshold: float) -> Moved:
+def moved_figures(base: Facts, head: Facts, limits: Limits) -> Moved:
     worse: list[str] = []
     other: list[str] = []
+    headlines = []
     for figure in sorted(FIGURES, key=lambda figure: not figure.is_count):
         before, after = base.figures.get(figure.name), head.figures.get(figure.name)
         if before is None or after is None or before == after:
             continue
         loss = after - before if figure.better == "lower" else before - after
-        allowed = threshold * before if figure.gate is Gating.THRESHOLD else 0
-        found = worse if figure.gate is not Gating.EXPLAINS and loss > allowed else other
-        found.append(f"{figure.name} {figure.unit.show(before)} -> {figure.unit.show(after)}")
-    return Moved(tuple(worse), tuple(other))
+        allowed = limits.allowed_growth(before) if figure.gate is Gating.THRESHOLD else 0
+        text = f"{figure.name} {figure.unit.show(before)} -> {figure.unit.show(after)}"
+        if figure.gate is not Gating.EXPLAINS and loss > allowed:
+            worse.append(text)
+            headlines.append(f"{figure.name} {after / before - 1:+.1%}" if allowed and before else text)
+        else:
+            other.append(text)
+    return Moved(tuple(worse), tuple(other), headlines[0] if headlines else "")

@@ -3,15 +3,18 @@
 import dataclasses
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from .._util.scratch import scratch_directory
 from ..errors import CannotCompare
 from ..workers.group import Launch
-from .imports import Roots
-from .messages import GatedTest
+from .caches import own_compile_cache, own_folders
+from .messages import BASE, HEAD, GatedTest
+from .redirect import Roots
 from .side import Side
 from .trees import Tree
 
@@ -34,10 +37,29 @@ class Selection:
     tests: Sequence[GatedTest] | None = None
 
 
-def launch_in(tree: Tree, other: Tree, selection: Selection) -> Launch:
-    """Return how to start the side of the gate that runs `tree`."""
+@contextmanager
+def launches(base: Tree, head: Tree, selection: Selection) -> Iterator[dict[str, Launch]]:
+    """Yield how to start each side. Their caches last until this is left."""
+    with scratch_directory() as scratch:
+        at_base, at_head = _launch_in(base, head, selection), _launch_in(head, base, selection)
+        if head.path != selection.project:
+            at_head = _set_apart(at_head, head, scratch / HEAD)
+        yield {BASE: _set_apart(at_base, base, scratch / BASE), HEAD: at_head}
+
+
+def _set_apart(launch: Launch, tree: Tree, scratch: Path) -> Launch:
+    """Leave the user's caches, profiles and coverage to the working tree."""
+    return dataclasses.replace(
+        launch,
+        environment={**launch.environment, **own_folders(launch.environment, scratch, tree.top_level_names())},
+        options=dataclasses.replace(launch.options, profile=None),
+        coverage_file=None,
+    )
+
+
+def _launch_in(tree: Tree, other: Tree, selection: Selection) -> Launch:
     launch = selection.launch
-    roots = Roots(str(tree.path), str(other.path), str(selection.project))
+    roots = Roots(str(tree.path), str(other.path), str(selection.project), str(Path(__file__).resolve().parents[1]))
 
     def moved(arg: str) -> str:
         option, equals, value = arg.partition("=") if arg.startswith("-") else ("", "", arg)
@@ -47,7 +69,7 @@ def launch_in(tree: Tree, other: Tree, selection: Selection) -> Launch:
         return option + equals + file + separator + test
 
     args, cwd = [f"--rootdir={selection.rootdir}", *launch.args], launch.cwd
-    environment = {**_ALLOCATOR, **launch.environment}
+    environment = {**_ALLOCATOR, **launch.environment, **own_compile_cache(launch.environment)}
     if roots.is_copy:
         args, cwd = [moved(arg) for arg in args], Path(roots.twin(cwd))
         for directory in (cwd, Path(roots.twin(selection.rootdir))):
@@ -61,7 +83,7 @@ def launch_in(tree: Tree, other: Tree, selection: Selection) -> Launch:
         cwd=cwd,
         environment=environment,
         python=_python(tree.python) if tree.python else launch.python,
-        remote=partial(Side, roots=roots),
+        remote=partial(Side, roots=roots, reports_versions=tree.python != other.python),
     )
 
 

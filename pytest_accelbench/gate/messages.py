@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 from ..measure.sampling import Facts
 from ..workers.assignments import Assignment
-from ..workers.messages import Collected, Finished, Message
+from ..workers.messages import Collected, Finished, Message, RunTest
+
+BASE, HEAD = "base", "head"
 
 
 @dataclass(frozen=True)
@@ -14,16 +16,29 @@ class GatedTest:
     assignment: Assignment = field(default_factory=Assignment)
     #: The test's own, if it has one.
     threshold: float | None = None
+    #: Its file, as a real path.
+    path: str = ""
 
 
 @dataclass(frozen=True)
-class Strays:
-    """Modules that a side did not load from its own tree. Each maps a name to a file."""
+class Loaded:
+    """The code that a side, and the Pythons that it started, have loaded."""
 
-    #: From another tree.
+    #: From its own tree, by paths from the top.
+    own: frozenset[str] = frozenset()
+    #: From another tree, and from outside every tree. Each maps a file to its module's name, or a library's to "".
     foreign: Mapping[str, str] = field(default_factory=dict)
-    #: The project's packages, from outside every tree.
-    installed: Mapping[str, str] = field(default_factory=dict)
+    outside: Mapping[str, str] = field(default_factory=dict)
+    #: The paths in its own tree that it looked for and did not find.
+    missed: frozenset[str] = frozenset()
+    #: It started a Python that we could neither redirect nor observe.
+    escaped: bool = False
+
+
+@dataclass(frozen=True)
+class RunGated(RunTest):
+    #: Leave a plain benchmark's calls to pytest-benchmark's own loop.
+    as_written: bool = False
 
 
 # From a side.
@@ -32,12 +47,14 @@ class Strays:
 @dataclass(frozen=True)
 class SideCollected(Collected):
     benchmarks: Sequence[GatedTest] = ()
-    strays: Strays = field(default_factory=Strays)
+    #: Of Python and the loaded distributions, where the sides may have different ones.
+    versions: Mapping[str, str] = field(default_factory=dict)
+    loaded: Loaded = field(default_factory=Loaded)
 
 
 @dataclass(frozen=True)
 class SideFinished(Finished):
-    strays: Strays = field(default_factory=Strays)
+    loaded: Loaded = field(default_factory=Loaded)
 
 
 @dataclass(frozen=True)
@@ -82,7 +99,9 @@ class TimeSlice(Message):
 
 @dataclass(frozen=True)
 class SliceTimed(Message):
-    seconds: float
+    #: Of the slice's samples, in seconds a call.
+    median: float
+    mean: float
 
 
 @dataclass(frozen=True)
@@ -94,6 +113,8 @@ class Profile(Message):
 class Profiled(Message):
     #: The seconds that one call spends in each operator.
     operators: Mapping[str, float]
+    #: The file, from the top of the tree, and the first line of each of the tree's functions that it runs.
+    functions: frozenset[tuple[str, int]] = frozenset()
 
 
 @dataclass(frozen=True)

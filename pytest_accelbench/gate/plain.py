@@ -1,6 +1,7 @@
 """A plain `benchmark` call as something that the gate can time. It imports torch only if the test has."""
 
 import cProfile
+import dataclasses
 import pstats
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -11,10 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from .._compat.versions import torch_problem
-from .._util.containers import signature
-from ..measure.sampling import Facts
+from .._util.signature import arguments, signature
+from ..measure.sampling import PLAIN, Facts
 
 __tracebackhide__ = True
+
+# Any first call is slower by some microseconds. A test can only be about a cost of this many seconds.
+_COLD_COST = 2e-3
 
 
 class PlainCall:
@@ -33,7 +37,7 @@ class PlainCall:
         self._target = target
         self._args, self._kwargs = args, kwargs
         self._setup, self._teardown = setup, teardown
-        self._inputs = ""
+        self._facts: Facts | None = None
         self.stack = ExitStack()
 
     def call(self, around: Callable[[Callable[[], Any]], Any] = lambda call: call()) -> Any:
@@ -43,10 +47,25 @@ class PlainCall:
             if args or kwargs:
                 raise TypeError("Can't use `args` or `kwargs` if `setup` returns the arguments.")
             args, kwargs = made
-        self._inputs = self._inputs or signature((args, kwargs))
+        self._facts = self._facts or _facts_of(self._target, args, kwargs)
         result = around(partial(self._target, *args, **kwargs))
         if self._teardown:
             self._teardown(*args, **kwargs)
+        return result
+
+    def only_call(self) -> Any:
+        """Make the first call of a test that asks for no other, and find out whether a second is like it."""
+        seconds = []
+
+        def timed(call: Callable[[], Any]) -> Any:
+            start, result = self._clock(), call()
+            seconds.append(self._clock() - start)
+            return result
+
+        result = self.call(timed)
+        self.call(timed)
+        first, second = seconds
+        self._facts = dataclasses.replace(self.facts(), is_cold=first > max(2 * second, second + _COLD_COST))
         return result
 
     def time(self, calls: int) -> float:
@@ -89,9 +108,44 @@ class PlainCall:
         entries = pstats.Stats(profile).stats.items()  # type: ignore[attr-defined]
         times: dict[str, float] = {}
         for (file, _, name), (_, _, own, *_) in entries:
+            if "_lsprof" in name:  # The profiler's own switching off.
+                continue
             label = name if file == "~" else f"{name} ({Path(file).name})"
             times[label] = times.get(label, 0.0) + own / calls
         return times
 
+    def call_eagerly(self) -> object:
+        return self.call()
+
     def facts(self) -> Facts:
-        return Facts(self._inputs, {"fixture": "benchmark"})
+        assert self._facts
+        return self._facts
+
+
+class Recorded:
+    """A call that pytest-benchmark's own loop has timed. It repeats that time, and is not made again."""
+
+    key = ""
+
+    def __init__(self, seconds: float, target: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self._seconds = seconds
+        self._facts = _facts_of(target, args, kwargs)
+
+    def time(self, calls: int) -> float:
+        return self._seconds
+
+    def reallocate(self) -> None:
+        pass
+
+    def operators(self) -> dict[str, float]:
+        return {}
+
+    def call_eagerly(self) -> None:
+        pass
+
+    def facts(self) -> Facts:
+        return self._facts
+
+
+def _facts_of(target: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Facts:
+    return Facts(signature((args, kwargs)), PLAIN, arguments=arguments(target, args, kwargs))

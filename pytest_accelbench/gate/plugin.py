@@ -3,7 +3,7 @@
 import dataclasses
 import signal
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 
@@ -13,7 +13,7 @@ from .._compat import pytest_benchmark
 from .._util.units import counted
 from ..errors import CannotCompare
 from ..report import cells
-from ..report.collector import Collector
+from ..report.collector import GATE_ID, Collector
 from ..report.schema import Judgement
 from ..workers.controller import Controller
 from ..workers.group import Launch
@@ -22,7 +22,7 @@ from ..workers.messages import Failure
 from ..workers.reports import RemoteResult
 from ..workers.terminal import say
 from . import trees
-from .comparison import ComparedTest, Comparison, compare
+from .comparison import NOTHING_COMPARED, ComparedTest, Comparison, compare
 from .launching import Selection
 from .messages import GatedTest
 from .progress import Progress
@@ -37,7 +37,8 @@ class Gate:
         self,
         config: pytest.Config,
         launch: Launch,
-        tests: Sequence[GatedTest],
+        benchmarks: Sequence[pytest.Item],
+        describe: Callable[[pytest.Item], GatedTest],
         controller: Controller,
         collector: Collector,
     ) -> None:
@@ -46,7 +47,8 @@ class Gate:
             raise _refusal("Benchmarks are off. Pass --benchmark-enable or --benchmark-only.")
         self._config = config
         self._launch = launch
-        self._tests = tests
+        self._tests = [describe(item) for item in benchmarks]
+        self._describe = describe
         self._controller = controller
         self._collector = collector
 
@@ -54,57 +56,115 @@ class Gate:
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         if session.testsfailed and not self._config.option.continue_on_collection_errors:
             return (yield)
+        with ExitStack() as stack:
+            stack.enter_context(_interruptible())
+            with self._explained():
+                compare_tests = self._prepare(stack)
+                comparison = compare_tests(self._tests)
+            self._collector.add_verdicts(comparison.base, comparison.judgements, comparison.notes())
+            for item in session.items:
+                if test := comparison.tests.get(item.nodeid):
+                    self._controller.results[item] = _with_verdicts(test, comparison)
+            result = yield
+            on_tests = {case for test in comparison.tests.values() for case in test.cases}
+            if late := self._asked_late(session, comparison):
+                with self._explained():
+                    comparison = _joined(comparison, compare_tests(late))
+                self._collector.add_verdicts(comparison.base, comparison.judgements, comparison.notes())
+        for case, found in comparison.judgements.items():
+            if found.fails and case not in on_tests:
+                _report_failure(session, case, "\n".join(_failure(case, found)))
+        if comparison.nothing_compared:
+            self._collector.add_problem(NOTHING_COMPARED)
+            _report_failure(session, GATE_ID, NOTHING_COMPARED)
+        return result
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            with _interruptible():
-                base, comparison = self._compare()
+            yield
         except CannotCompare as error:
             raise _refusal(error) from None
         except KeyboardInterrupt:
             say(self._config, "accel-gate: interrupted before the comparison was over, so there is no verdict")
             raise
-        self._collector.add_verdicts(base, comparison.judgements, comparison.problems)
-        for item in session.items:
-            if test := comparison.tests.get(item.nodeid):
-                self._controller.results[item] = _with_verdicts(test, comparison)
-        result = yield
-        session.testsfailed += len(comparison.problems)
-        return result
 
-    def _compare(self) -> tuple[str, Comparison]:
+    def _prepare(self, stack: ExitStack) -> Callable[[Sequence[GatedTest]], Comparison]:
+        """Make the base tree, which lasts as long as `stack`. Return a function that compares tests against it."""
         config, options = self._config, self._launch.options
         assert options.gate
-        with trees.against(options.gate, config.rootpath, self._launch.cwd) as (base, head, trailers):
-            if options.gate_python:
-                base = trees.Tree(base.path, f"{base.label}, in {options.gate_python}", options.gate_python)
-            say(config, f"accel-gate: comparing the working tree with {base.label}")
-            if command := options.gate_setup:
-                say(config, f"accel-gate: building the base: {command}")
-                rootdir = base.path / config.rootpath.resolve().relative_to(head.path)
-                trees.set_up(command, rootdir, partial(say, config))
-            options = dataclasses.replace(options, gate_accept=(*options.gate_accept, *trailers))
-            launch = dataclasses.replace(self._launch, options=options)
-            selection = Selection(launch, head.path, config.rootpath, list(config.args), self._tests)
-            progress = Progress(self._write, verbose=config.get_verbosity() > 0)
-            return base.label, compare(base, head, selection, lease=lease_of(config), progress=progress)
+        base, head, trailers = stack.enter_context(trees.against(options.gate, config.rootpath, self._launch.cwd))
+        if options.gate_python:
+            base = dataclasses.replace(
+                base, label=f"{base.label}, in {options.gate_python}", python=options.gate_python
+            )
+        say(config, f"accel-gate: comparing the working tree with {base.label}")
+        if command := options.gate_setup:
+            say(config, f"accel-gate: building the base: {command}")
+            trees.set_up(command, base.path / config.rootpath.resolve().relative_to(head.path), partial(say, config))
+        options = dataclasses.replace(options, gate_accept=(*options.gate_accept, *trailers))
+        launch = dataclasses.replace(self._launch, options=options)
+        progress = Progress(self._write, verbose=config.get_verbosity() > 0)
+
+        def compare_tests(tests: Sequence[GatedTest]) -> Comparison:
+            # Tests that have run here already need no more coverage, and it has been combined by now.
+            covering = launch if tests is self._tests else dataclasses.replace(launch, coverage_file=None)
+            selection = Selection(covering, head.path, config.rootpath, list(config.args), tests)
+            return compare(base, head, selection, lease=lease_of(config), progress=progress)
+
+        return compare_tests
+
+    def _asked_late(self, session: pytest.Session, comparison: Comparison) -> list[GatedTest]:
+        """Return the tests that turned out to be benchmarks only as they ran, by asking for a fixture."""
+        others = {item.nodeid: item for item in session.items if item.nodeid not in comparison.tests}
+        rows = pytest_benchmark.extra_infos(self._config)
+        nodeids = (name if name in others else name.rpartition("::")[0] for name in rows)
+        late = [self._describe(others[nodeid]) for nodeid in dict.fromkeys(nodeids) if nodeid in others]
+        if late:
+            self._write("\n")
+        return late
 
     def _write(self, text: str) -> None:
         if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):
             reporter.write(text, flush=True)
 
 
+def _joined(first: Comparison, late: Comparison) -> Comparison:
+    return dataclasses.replace(
+        first,
+        judgements={**first.judgements, **late.judgements},
+        lent=[*first.lent, *late.lent],
+        unloaded=first.unloaded if late.unloaded else (),
+    )
+
+
 def _with_verdicts(test: ComparedTest, comparison: Comparison) -> RemoteResult:
     """Return the test's own result, failed if a verdict on it fails."""
-    lines = []
+    lines: list[str] = []
     for case in test.cases:
         if (found := comparison.judgements[case]).fails:
-            which = f"{case.rpartition('::')[2]}: " if len(test.cases) > 1 else ""
-            change = cells.change(found.change, found.interval)
-            lines.append(f"accel-gate: {which}{found.verdict} {change}: {found.reason}")
-            lines += [f"  {line}" for line in explanation(found)]
-            lines.append(f"  If this is intended, add the commit trailer: Accel-Accept: {case}")
+            lines += _failure(case, found, f"{case.rpartition('::')[2]}: " if len(test.cases) > 1 else "")
     if not lines or test.result.failure:
         return test.result
     return dataclasses.replace(test.result, failure=Failure(lines[0], "\n".join(lines)))
+
+
+def _failure(case: str, found: Judgement, which: str = "") -> Iterator[str]:
+    yield f"accel-gate: {which}{f'{found.verdict} {cells.headline(found)}'.strip()}: {found.reason}"
+    yield from (f"  {line}" for line in explanation(found))
+    yield f"  If this is intended, add the commit trailer: Accel-Accept: {case}"
+
+
+def _report_failure(session: pytest.Session, nodeid: str, text: str) -> None:
+    """Fail the run for what no running test stands for, in a way that pytest counts in its last line."""
+    file, _, name = nodeid.partition("::")
+    if all(item.nodeid != nodeid for item in session.items):
+        session.testscollected += 1
+    for when in ("setup", "call", "teardown"):
+        report = pytest.TestReport(nodeid, (file, None, name or file), {}, "passed", None, when)
+        if when == "call":
+            report.outcome, report.longrepr = "failed", text
+        session.config.hook.pytest_runtest_logreport(report=report)
 
 
 def explanation(found: Judgement) -> Iterator[str]:
@@ -112,7 +172,7 @@ def explanation(found: Judgement) -> Iterator[str]:
     if found.change is not None:
         times = f"{cells.time(found.base_time)} -> {cells.time(found.head_time)}"
         change = cells.change(found.change, found.interval)
-        yield f"time: {times}, {change}, over {counted(found.pairs, 'process pair')}"
+        yield f"{found.figure}: {times}, {change}, over {counted(found.pairs, 'process pair')}"
     yield from found.details
 
 

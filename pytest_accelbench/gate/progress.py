@@ -13,15 +13,18 @@ class Progress:
     def __init__(self, write: Callable[[str], object] = lambda text: None, *, verbose: bool = False) -> None:
         self._write = write
         self._verbose = verbose
+        self._in_pass = False
 
     @contextmanager
     def of_pass(self, number: int, tests: int) -> Iterator[None]:
         started = time.monotonic()
         self._write(f"accel-gate: process pair {number}, {counted(tests, 'test')} open ")
+        self._in_pass = True
         try:
             yield
             self._write(f" {time.monotonic() - started:.0f} s")
         finally:
+            self._in_pass = False
             self._write("\n")
 
     def tick(self) -> None:
@@ -37,4 +40,4 @@ class Progress:
             self._write(f"\n  {entry.id} {state} {cells.change(found.change, found.interval)}")
 
     def note(self, text: str) -> None:
-        self._write(f"\naccel-gate: {text}\n")
+        self._write(f"\naccel-gate: {text}\n" if self._in_pass else f"accel-gate: {text}\n")

@@ -1,8 +1,10 @@
 """One side of the gate: a child that stops inside each benchmark and times the slices that it is asked for."""
 
 import os
+import random
 import sys
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +12,16 @@ import pytest
 
 from .._compat import pytest_benchmark
 from .._compat.pytest import uses_our
+from .._util import patching
 from ..measure.sampling import Coordination, SamplingConfig, Timeable, Timing
-from ..results import Row
-from ..workers.messages import Connection, Finished, Job
+from ..workers.messages import Connection, Finished, Job, RunTest
 from ..workers.remote import Remote
-from . import imports
-from .messages import GatedTest, SideCollected, SideFinished
-from .plain import PlainCall
+from .loading import Loading, versions
+from .messages import GatedTest, RunGated, SideCollected, SideFinished
+from .plain import PlainCall, Recorded
+from .redirect import Redirect, Roots
 from .slices import serve
+from .timeouts import Timeouts
 
 __tracebackhide__ = True
 
@@ -26,21 +30,32 @@ BENCHMARKS = pytest.StashKey[Sequence[GatedTest]]()
 
 
 class Side(Remote):
-    def __init__(self, connection: Connection, job: Job, roots: imports.Roots) -> None:
+    def __init__(self, connection: Connection, job: Job, roots: Roots, reports_versions: bool) -> None:
         super().__init__(connection, job)
         self._roots = roots
+        self._reports_versions = reports_versions
         self._prefixes: list[str] = []
-        self._rows: list[Callable[[], Row]] = []
+        self._loading = Loading(roots, Path(f"{job.basetemp}-site"))
+        self._timeouts = Timeouts()
+        self._as_written = False
 
     def run(self) -> None:
-        if self._roots.is_copy:
-            imports.Redirect(self._roots).install()
+        self._loading.start()
+        _seed()
         super().run()
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.pluginmanager.register(self._timeouts)
+
+    def run_test(self, request: RunTest, session: pytest.Session) -> None:
+        self._as_written = request.expect(RunGated).as_written
+        _seed()
+        super().run_test(request, session)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self) -> Generator[None, object, object]:
         # pytest has put its own finder first, and that one finds the modules of plugins' packages.
-        sys.meta_path.sort(key=lambda finder: not isinstance(finder, imports.Redirect))
+        sys.meta_path.sort(key=lambda finder: not isinstance(finder, Redirect))
         return (yield)
 
     def pytest_collection(self, session: pytest.Session) -> None:
@@ -61,17 +76,22 @@ class Side(Remote):
         if any("::" in prefix for prefix in self._prefixes):
             items[:] = [item for item in items if any(_is_under(item, prefix) for prefix in self._prefixes)]
 
+    def parents_id(self, nodeid: str) -> str:
+        return nodeid.replace(self._roots.own, self._roots.project)  # A parameter may be a path in the tree.
+
     def collected(self, session: pytest.Session) -> SideCollected:
         config = session.config
-        strays = imports.strays(self._roots, config.rootpath)
         return SideCollected(
-            **vars(super().collected(session)), benchmarks=config.stash.get(BENCHMARKS, ()), strays=strays
+            **vars(super().collected(session)),
+            benchmarks=[
+                replace(test, nodeid=self.parents_id(test.nodeid)) for test in config.stash.get(BENCHMARKS, ())
+            ],
+            versions=versions() if self._reports_versions else {},
+            loaded=self._loading.take(),
         )
 
     def finished(self, config: pytest.Config, packed: Finished) -> SideFinished:
-        rows, self._rows = [row() for row in self._rows], []
-        fields: dict[str, Any] = {**vars(super().finished(config, packed)), "rows": rows}
-        return SideFinished(**fields, strays=imports.strays(self._roots, config.rootpath))
+        return SideFinished(**vars(super().finished(config, packed)), loaded=self._loading.take())
 
     def coordination(self, slowest: Callable[[float], float] | None) -> Coordination:
         return Coordination(self.alone, slowest, self._directed)
@@ -79,7 +99,8 @@ class Side(Remote):
     def _directed(
         self, targets: Sequence[Timeable], sampling: SamplingConfig, coordination: Coordination
     ) -> list[Timing]:
-        return serve(self.connection, targets, sampling, coordination)
+        with self._timeouts.paused(), self._loading.out_of_the_way():
+            return serve(self.connection, self._roots, targets, sampling, coordination)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_fixture_setup(
@@ -91,24 +112,44 @@ class Side(Remote):
         return value
 
     def _divert(self, benchmark: Any) -> None:
-        sampling = pytest_benchmark.sampling_config(benchmark)
+        sampling, coordination = pytest_benchmark.sampling_config(benchmark), Coordination(self.alone)
 
-        def pedantic(
-            target: Callable[..., Any],
-            args: Any = (),
-            kwargs: Any = None,
-            setup: Any = None,
-            teardown: Any = None,
-            **_: Any,
-        ) -> Any:
-            plain = PlainCall(sampling.clock, target, args, kwargs or {}, setup, teardown)
+        def timed(plain: PlainCall, own_loop: Callable[[], Any], *call: Any, once: bool = False) -> Any:
+            if benchmark.disabled:
+                return own_loop()
+            if self._as_written:
+                with self.alone(), self._loading.out_of_the_way():
+                    result = own_loop()
+                self._directed([Recorded(benchmark.stats.stats.median, *call)], sampling, coordination)
+                return result
             with plain.stack:
-                result = plain.call()
-                (taken,) = self._directed([plain], sampling, Coordination(self.alone))
-            self._rows.append(lambda: pytest_benchmark.row(benchmark, "", taken.samples, taken.calls))
+                result = plain.only_call() if once else plain.call()
+                (taken,) = self._directed([plain], sampling, coordination)
+            pytest_benchmark.set_stats(benchmark, taken.samples, taken.calls)
             return result
 
-        pytest_benchmark.divert(benchmark, lambda target, /, *args, **kwargs: pedantic(target, args, kwargs), pedantic)
+        def call(own_loop: Callable[..., Any], target: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+            plain = PlainCall(sampling.clock, target, args, kwargs)
+            return timed(plain, lambda: own_loop(target, *args, **kwargs), target, args, kwargs)
+
+        def pedantic(own_loop: Callable[..., Any], target: Callable[..., Any], **given: Any) -> Any:
+            args, kwargs, setup = given["args"], given["kwargs"] or {}, given["setup"]
+            with patching.attribute(benchmark, "disabled", True):  # Its loop then only checks the arguments.
+                own_loop(int, **{**given, "args": (), "kwargs": {}, "setup": setup and int})
+            once = (given["rounds"], given["iterations"], given["warmup_rounds"]) == (1, 1, 0)
+            plain = PlainCall(sampling.clock, target, args, kwargs, setup, given.get("teardown"))
+            return timed(plain, lambda: own_loop(target, **given), target, args, kwargs, once=once)
+
+        pytest_benchmark.divert(benchmark, call, pedantic)
+
+
+def _seed() -> None:
+    """Give a plain test the same random inputs on both sides."""
+    random.seed(0)
+    if numpy := sys.modules.get("numpy"):
+        numpy.random.seed(0)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(0)
 
 
 def _is_under(item: pytest.Item, argument: str) -> bool:

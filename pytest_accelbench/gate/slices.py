@@ -1,11 +1,14 @@
 """A side's half of the sampling: it waits inside a benchmark, and does what the gate asks."""
 
+import cProfile
+import gc
 import os
 import sys
 import threading
-from collections.abc import Sequence
-from contextlib import suppress
-from statistics import median
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from statistics import fmean, median
 
 from ..measure.sampling import Coordination, SamplingConfig, Timeable, Timing, calibrate, sample, timing, undisturbed
 from ..workers.messages import Connection, Message, UnexpectedMessage
@@ -21,12 +24,20 @@ from .messages import (
     SliceTimed,
     TimeSlice,
 )
+from .redirect import Roots
 
 __tracebackhide__ = True
 
+# Enough to come across a function that only one call in twenty runs, if that takes no more than this long.
+_TRACED_CALLS, _TRACING_TIME = 20, 0.2
+
 
 def serve(
-    connection: Connection, targets: Sequence[Timeable], sampling: SamplingConfig, coordination: Coordination
+    connection: Connection,
+    roots: Roots,
+    targets: Sequence[Timeable],
+    sampling: SamplingConfig,
+    coordination: Coordination,
 ) -> list[Timing]:
     """Answer the gate's requests until it lets the test go on, and return the samples that they took."""
     by_key = {target.key: target for target in targets}
@@ -41,16 +52,16 @@ def serve(
                 coordination.time(by_key[key], 1)  # It touches the new pages.
                 return Reallocated()
             case Profile(key):
-                return Profiled(by_key[key].operators())
+                return Profiled(by_key[key].operators(), _functions_run(by_key[key], roots, coordination))
             case TimeSlice(key, calls, count, core):
                 _move_to(core)
                 samples = timing([coordination.time(by_key[key], calls) for _ in range(count)], calls, sampling).samples
                 taken.setdefault(key, Timing([], calls)).samples.extend(samples)
-                return SliceTimed(float(median(samples)))
+                return SliceTimed(float(median(samples)), fmean(samples))
         raise UnexpectedMessage(request)
 
     connection.send(AtBenchmark({key: target.facts() for key, target in by_key.items()}))
-    with undisturbed(sampling):
+    with undisturbed(sampling), _old_objects_frozen():
         while not isinstance(request := connection.receive(), Continue):
             connection.send(answer(request))
     # What was not compared still gets a row, and its test a measurement.
@@ -59,6 +70,29 @@ def serve(
         timings = sample([by_key[key] for key in rest], sampling if request.sample_the_rest else brief, coordination)
         taken.update(zip(rest, timings, strict=True))
     return [timing(taken[key].samples, taken[key].calls, sampling) for key in by_key]
+
+
+@contextmanager
+def _old_objects_frozen() -> Iterator[None]:
+    """Spare the timed calls a collection of the whole heap, which would fall on the same side in every pair."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+def _functions_run(target: Timeable, roots: Roots, coordination: Coordination) -> frozenset[tuple[str, int]]:
+    profile, started = cProfile.Profile(builtins=False), time.monotonic()
+    for _ in range(_TRACED_CALLS):
+        profile.runcall(target.call_eagerly)
+        if coordination.agree(time.monotonic() - started) > _TRACING_TIME:
+            break
+    codes = [entry.code for entry in profile.getstats() if not isinstance(entry.code, str)]
+    ours = [code for code in codes if os.path.isabs(code.co_filename) and roots.tree_of(code.co_filename) == roots.own]
+    return frozenset(
+        (os.path.relpath(os.path.realpath(code.co_filename), roots.own), code.co_firstlineno) for code in ours
+    )
 
 
 def _move_to(core: int) -> None:

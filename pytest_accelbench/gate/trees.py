@@ -1,16 +1,17 @@
 """The trees that the gate compares: the working tree, a commit's files in a temporary directory, or a directory."""
 
+import dataclasses
 import os
-import shutil
-import signal
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from .._util.reaper import reaped
+from .._util.scratch import scratch_directory
+from .._util.units import split_list
 from ..errors import CannotCompare
 
 _WORKING_TREE = "the working tree"
@@ -21,8 +22,18 @@ class Tree:
     path: Path
     #: What reports call it.
     label: str
+    #: The project's own files, by their paths from the top: not what git ignores, nor what a build has added.
+    files: frozenset[str]
+    #: It is a temporary copy, which may be written to.
+    is_ours: bool = False
     #: The Python, or environment, that runs it. The default is the one that runs the gate.
     python: str | None = None
+
+    def top_level_names(self) -> set[str]:
+        """Return the names of the project's folder, and of the modules and packages that are in no package."""
+        paths = (Path(name) for name in self.files if name.endswith(".py"))
+        modules = (path.parent if path.stem == "__init__" else path for path in paths)
+        return {self.path.name, *(each.stem for each in modules if str(each.parent / "__init__.py") not in self.files)}
 
 
 class Against(NamedTuple):
@@ -65,31 +76,71 @@ def against(ref: str, rootdir: Path, cwd: Path) -> Iterator[Against]:
     if commit is None and directory.is_dir():
         # It may be a copy of the whole repository, or of the rootdir alone.
         whole = directory != rootdir and (directory / rootdir.relative_to(top)).is_dir()
-        yield Against(Tree(directory, str(directory)), Tree(top if whole else rootdir, _WORKING_TREE))
+        head = in_place(top if whole else rootdir, _WORKING_TREE)
+        yield Against(_copy_of(head, in_place(directory, str(directory))), head)
         return
     if commit is None:
         raise CannotCompare(f"{problem} Pass a directory that holds the base." if problem else _unknown(top, ref))
     base = _merge_base(top, commit, ref)
     trailers = _git(top, "log", "--format=%(trailers:key=Accel-Accept,valueonly,unfold)", f"{base}..HEAD")
-    accepted = tuple(line.strip() for line in trailers.splitlines() if line.strip())
+    accepted = tuple(split_list(trailers))
     with checked_out(top, base) as tree:
-        yield Against(Tree(tree.path, f"{tree.label}, the merge base with {ref}"), Tree(top, _WORKING_TREE), accepted)
+        labelled = dataclasses.replace(tree, label=f"{tree.label}, the merge base with {ref}")
+        yield Against(labelled, in_place(top, _WORKING_TREE), accepted)
 
 
 @contextmanager
 def checked_out(top: Path, commit: str) -> Iterator[Tree]:
     """Yield a commit's files, in a temporary directory. The repository at `top` is only read."""
-    scratch = Path(tempfile.mkdtemp(prefix="accelbench-tree-")).resolve()
-    try:
+    with scratch_directory() as scratch:
         tree = scratch / "tree" / top.name
         try:
             commit = _git(top, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
             _export(top, commit, tree, scratch / "index")
         except _GitFailed as error:
             raise CannotCompare(f"The files of {commit[:10]} could not be read: {error}") from None
-        yield Tree(tree, commit[:10])
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        files = (os.path.join(folder, name) for folder, _, names in os.walk(tree) for name in names)
+        yield Tree(tree, commit[:10], frozenset(os.path.relpath(file, tree) for file in files), is_ours=True)
+
+
+def in_place(directory: Path, label: str) -> Tree:
+    """Return a directory of the user's as a tree."""
+    try:
+        tracked = _git(directory, "ls-files", "-z", "--recurse-submodules")
+        names = f"{tracked}\0{_git(directory, 'ls-files', '-z', '--others', '--exclude-standard')}".split("\0")
+    except _GitFailed:
+        names = []
+    folders = set(folders_in(directory))
+    if not any(names):  # It is in no repository, or in one that ignores it.
+        names = [str(file.relative_to(directory)) for folder in folders for file in folder.iterdir()]
+    else:  # An environment or a cache that nobody told git to ignore is still no part of the project.
+        known = set(tracked.split("\0"))
+        names = [name for name in names if name in known or (directory / name).parent in folders]
+    return Tree(directory, label, frozenset(name for name in names if (directory / name).is_file()))
+
+
+def is_environment(folder: str, name: str) -> bool:
+    marks = (os.path.join(folder, name, mark) for mark in ("pyvenv.cfg", "conda-meta"))
+    return name in ("site-packages", "node_modules") or any(map(os.path.exists, marks))
+
+
+def folders_in(top: Path) -> Iterator[Path]:
+    """Yield a tree's folders, but for environments, hidden ones and bytecode."""
+    for folder, inner, _ in os.walk(top):
+        inner[:] = [it for it in inner if not (it.startswith(".") or it == "__pycache__" or is_environment(folder, it))]
+        yield Path(folder)
+
+
+def _copy_of(head: Tree, base: Tree) -> Tree:
+    """Return `base`, if it has at least half of the Python files that the smaller of the two trees has."""
+    common = {"conftest.py", "setup.py"}
+    ours, theirs = ({name for name in tree.files if name.endswith(".py")} - common for tree in (head, base))
+    if not ours & theirs or 2 * len(ours & theirs) < min(len(ours), len(theirs)):
+        raise CannotCompare(
+            f"{base.path} is no copy of {head.path}: it has {len(ours & theirs)} of its {len(ours)} Python files. "
+            "Pass the top of a checkout of this project, or a git ref."
+        )
+    return base
 
 
 def _is_shallow(top: Path) -> bool:
@@ -133,21 +184,20 @@ def _export(repository: Path, commit: str, target: Path, index: Path) -> None:
 def set_up(command: str, directory: Path, show: Callable[[str], None]) -> None:
     """Run the user's build command in the base tree, showing its output as it comes."""
     directory.mkdir(parents=True, exist_ok=True)
-    with subprocess.Popen(
-        command,
-        shell=True,
-        cwd=directory,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    ) as process:
-        try:
-            for line in process.stdout or ():
-                show(f"  {line.decode(errors='replace').rstrip()}")
-            process.wait()
-        finally:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
+    with (
+        subprocess.Popen(
+            command,
+            shell=True,
+            cwd=directory,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        ) as process,
+        reaped(process.pid),
+    ):
+        for line in process.stdout or ():
+            show(f"  {line.decode(errors='replace').rstrip()}")
+        process.wait()
     if process.returncode:
         raise CannotCompare(f"--accel-gate-setup exited with status {process.returncode} in the base tree: {command}")

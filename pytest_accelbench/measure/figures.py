@@ -31,7 +31,7 @@ class Gating(Enum):
     EXPLAINS = auto()
     #: Any change for the worse is a regression.
     EXACT = auto()
-    #: A change for the worse by more than the threshold is a regression.
+    #: A change for the worse by more than the memory threshold is a regression.
     THRESHOLD = auto()
 
 

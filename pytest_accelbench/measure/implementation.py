@@ -13,7 +13,8 @@ from typing import Any
 
 import torch
 
-from .._util.containers import signature
+from .._compat.torch import force_eager
+from .._util.signature import arguments, signature
 from .._util.stats import median_interval
 from ..backends.work import Timer, Work
 from ..errors import AccelError
@@ -67,7 +68,7 @@ class Implementation:
         self.compiler = config.compiler
         self._config = config
         self._backend = backend = config.mode.backend
-        self._signature = signature(placed)
+        self._signature, self._arguments = signature(placed), arguments(fn, *placed)
         self._recorder = Recorder(backend)
         self._moved = ExitStack()
         self._figures = Measurement()
@@ -244,6 +245,14 @@ class Implementation:
         self._undo()
         return times
 
+    def call_eagerly(self) -> None:
+        if self._figures.counts.ops is not None:  # Otherwise it has been found not to run uncompiled.
+            work = self._work(eager=True)
+            with self._backend.meter.unseen(), work.context(), force_eager():
+                self._backend.wait(work.prepare and work.prepare())
+                self._backend.wait(work.run())
+            self._undo()
+
     def facts(self) -> Facts:
         config, mode = self._config, self._config.mode
         settings = {
@@ -259,7 +268,7 @@ class Implementation:
             **self.settings,
         }
         figures = {figure.name: figure.value_in(self._figures) for figure in FIGURES if figure.gate}
-        return Facts(self._signature, settings, figures)
+        return Facts(self._signature, settings, figures, self._arguments)
 
     def profile(self, stem: Path) -> None:
         write_profile(self._work(), self._backend, stem)

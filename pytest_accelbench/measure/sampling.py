@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Protocol
 
+from .._util.signature import Argument
 from .._util.stats import drifts, median_interval
 from ..errors import AccelError
 
@@ -21,6 +22,8 @@ _SAMPLE_TIME = 500e-6
 # At least this share of max_time, and this many samples. More would not help: a machine's moods last for seconds.
 _LEAST_SHARE = 0.05
 _LEAST_SAMPLES = 10
+#: The settings of a plain `benchmark` call.
+PLAIN = {"fixture": "benchmark"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,14 @@ class Facts:
     settings: Mapping[str, object]
     #: The figures that the gate compares, by name.
     figures: Mapping[str, float | None] = field(default_factory=dict)
+    #: Every argument, by its path.
+    arguments: Mapping[str, Argument] = field(default_factory=dict)
+    #: The test asks for one call, and that one takes much longer than the next.
+    is_cold: bool = False
+
+    @property
+    def is_plain(self) -> bool:
+        return self.settings == PLAIN
 
 
 class Timeable(Protocol):
@@ -63,6 +74,9 @@ class Timeable(Protocol):
 
     def operators(self) -> dict[str, float]:
         """Return the seconds that one call spends in each operator."""
+
+    def call_eagerly(self) -> object:
+        """Make one untimed call in which every Python function runs as it is written."""
 
     def facts(self) -> Facts: ...
 

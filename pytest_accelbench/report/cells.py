@@ -12,6 +12,10 @@ from .runs import CaseResult, Run
 from .schema import Judgement
 
 NO_VERDICT = "Changes between saved runs include the machine's drift. Only the gate gives a verdict."
+TWO_TIMES = (
+    "These figures are from the gate's first pair of processes alone. A verdict's time for now is the base's, over "
+    "all pairs, with the paired change applied, so the two differ by the machine's drift."
+)
 
 
 def printable(text: str) -> str:
@@ -29,9 +33,15 @@ def change(estimate: float | None, interval: Interval | None) -> str:
     return f"{estimate:+.1%}" + (" ({:+.1%} to {:+.1%})".format(*interval) if interval else "")
 
 
+def headline(gate: Judgement) -> str:
+    """Return the change in the figure that the verdict is about."""
+    text = change(gate.change, gate.interval)
+    return gate.worse or (f"{gate.figure} {text}" if text and gate.figure != "time" else text)
+
+
 def reason(gate: Judgement) -> str:
     """Return the reason, unless the verdict says it all."""
-    return gate.reason if gate.verdict.needs_reason else ""
+    return gate.reason if gate.verdict.needs_reason or gate.second_chance else ""
 
 
 def _margin(centre: float | None, interval: Interval | None) -> str:
@@ -59,7 +69,9 @@ class Column(NamedTuple):
 
 WARNINGS = Column("warnings", lambda case: ", ".join(case.warnings))
 COLUMNS = (*(Column(figure.title, partial(_figure, figure), figure) for figure in FIGURES if figure.title), WARNINGS)
-_VERDICT = Column("verdict", lambda it: f"{it.gate.label} {change(it.gate.change, None)}" if it.gate else "")
+_VERDICT = Column(
+    "verdict", lambda it: f"{it.gate.label} {it.gate.worse or change(it.gate.change, None)}" if it.gate else ""
+)
 
 
 def columns_for(cases: Sequence[CaseResult]) -> list[Column]:

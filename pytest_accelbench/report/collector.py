@@ -19,6 +19,8 @@ from .runs import Run, read_case, read_run
 from .schema import Judgement, RunInfo
 
 _FAILURES_NAMED = 10
+#: The id under which the gate reports a failure that is no one test's.
+GATE_ID = "accel-gate"
 
 
 class Collector:
@@ -31,7 +33,8 @@ class Collector:
         self._reached_tests = False
         self._status: int = pytest.ExitCode.OK
         self._verdicts: Mapping[str, Judgement] | None = None
-        self._gate_problems: Sequence[str] = ()
+        self._gate_notes: Sequence[str] = ()
+        self._gate_problems: list[str] = []
         self._written: list[summary.Line] = []
         self._keeps_their_table = False
         self._finished_run: Run | None = None
@@ -48,10 +51,19 @@ class Collector:
                 raise pytest.UsageError(f"--accel-report: {error}") from None
         self.reports, self._keeps_their_table = reports, table
 
-    def add_verdicts(self, base: str, verdicts: Mapping[str, Judgement], problems: Sequence[str]) -> None:
+    def add_verdicts(self, base: str, verdicts: Mapping[str, Judgement], notes: Sequence[str]) -> None:
         """Take all that the gate found, by id. Some cases, such as removed ones, will have no row to carry it."""
         self._notes[f"base: {base}"] = None
-        self._verdicts, self._gate_problems = verdicts, problems
+        self._verdicts, self._gate_notes = verdicts, notes
+        for name, extra_info in pytest_benchmark.extra_infos(self._config).items():
+            self._attach_verdict(name, extra_info)
+
+    def add_problem(self, text: str) -> None:
+        self._gate_problems.append(text)
+
+    def _attach_verdict(self, name: str, extra_info: dict[str, Any]) -> None:
+        if self._verdicts and name in self._verdicts:
+            extra_info.setdefault("accelbench", {"schema": SCHEMA})["gate"] = msgspec.to_builtins(self._verdicts[name])
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
@@ -79,9 +91,7 @@ class Collector:
                     report.user_properties += _properties(row)
 
     def _store(self, row: Row) -> None:
-        if self._verdicts and row.fullname in self._verdicts:
-            ours = row.extra_info.setdefault("accelbench", {"schema": SCHEMA})
-            ours["gate"] = msgspec.to_builtins(self._verdicts[row.fullname])
+        self._attach_verdict(row.fullname, row.extra_info)
         pytest_benchmark.store(self._config, row)
         self._has_figures |= "accelbench" in row.extra_info
 
@@ -100,7 +110,7 @@ class Collector:
 
     def _about_the_run(self, entries: Sequence[dict[str, Any]]) -> Any:
         verdicts, rows = self._verdicts or {}, {entry["fullname"] for entry in entries}
-        red = [name for name, gate in verdicts.items() if gate.fails]
+        red = [GATE_ID, *(name for name, gate in verdicts.items() if gate.fails)]
         failed = [test for test in self._failed if not any(f"{name}::".startswith(f"{test}::") for name in red)]
         problems = [*self._gate_problems, *(f"failed: {test}" for test in failed[:_FAILURES_NAMED])]
         if failed[_FAILURES_NAMED:]:
@@ -113,7 +123,7 @@ class Collector:
             problems.append("Nothing was measured.")
         rowless = {name: gate for name, gate in verdicts.items() if name not in rows}
         passed = self._status == pytest.ExitCode.OK and not problems
-        return msgspec.to_builtins(RunInfo(SCHEMA, passed, tuple(problems), rowless))
+        return msgspec.to_builtins(RunInfo(SCHEMA, passed, tuple(problems), tuple(self._gate_notes), rowless))
 
     def _run(self) -> Run:
         # Not a cached property: pytest 8 reads a plugin's attributes as it is registered.
@@ -139,14 +149,14 @@ class Collector:
     @pytest.hookimpl(tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: TerminalReporter) -> None:
         config, gated = self._config, self._verdicts is not None
-        lines = [line for note in self._notes for line in summary.wrap(note)]
+        lines = [line for note in (*self._notes, *self._gate_notes) for line in summary.wrap(note)]
         if gated or (self._has_figures and not config.getoption("benchmark_quiet")):
             run = self._run()
             lines += summary.tables(run, verbose=config.get_verbosity() > 0)
             lines += summary.wrap(run.tally) if run.judged else ()
             lines += [line for problem in self._gate_problems for line in summary.wrap(problem, red=True)]
             if not self._keeps_their_table:
-                pytest_benchmark.hide_table_unless_asked_for(config)
+                pytest_benchmark.hide_table_unless_asked_for(config, only_if_typed=gated)
         if lines or self._written:
             terminalreporter.section("accel-gate" if gated else "accelbench")
         for line in (*lines, *self._written):

@@ -38,7 +38,7 @@ def _verdicts(judged: Sequence[tuple[CaseResult, Judgement]], names: dict[str, s
         [
             f"**{gate.label}**" if gate.fails else gate.label,
             _code(names[case.id]),
-            cells.change(gate.change, gate.interval),
+            _text(cells.headline(gate)),
             cells.time(gate.base_time),
             cells.time(gate.head_time),
             "; ".join(map(_text, filter(None, [cells.reason(gate), *gate.details]))),
@@ -58,7 +58,7 @@ def _tables(run: Run) -> Iterator[str]:
     if shown := cells.columns_for(run.measured):
         rows = [[_code(names[case.id]), *(_text(column.text(case)) for column in shown)] for case in run.measured]
         table = _table(["case", *(column.title for column in shown)], rows)
-        yield _folded("Figures", table) if run.judged else table
+        yield _folded("Figures", f"{cells.TWO_TIMES}\n\n{table}") if run.judged else table
 
 
 def _blocks(runs: Sequence[Run]) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..measure.figures import FIGURES
 from ..results import SCHEMA
-from .cells import printable
+from .cells import headline, printable
 from .runs import CaseResult, Run
 
 _GATE = ("change", "interval", "threshold", "fails", "accepted", "reason", "pairs", "base_time", "head_time", "base")
@@ -22,7 +22,12 @@ def record(case: CaseResult) -> dict[str, Any]:
             values[figure.name] = case.figures.get(figure.name)
             if figure.interval:
                 values[f"{figure.name}_interval"] = case.intervals.get(figure.name)
-    return {**values, "warnings": ", ".join(case.warnings) or None, "device": case.device}
+    values |= {"warnings": ", ".join(case.warnings) or None, "device": case.device}
+    gate = case.gate
+    return values | {
+        "headline": (gate and headline(gate)) or None,
+        "second_chance": str(gate.second_chance) if gate and gate.second_chance else None,
+    }
 
 
 def flat(case: CaseResult) -> dict[str, Any]:
@@ -52,6 +57,8 @@ def as_json(runs: Sequence[Run]) -> str:
     report = {
         "schema": SCHEMA,
         "passed": _all_passed(runs),
+        "headline": "; ".join(run.headline for run in runs),
+        "not_compared": sum(not gate.verdict.compared for run in runs for _, gate in run.judged),
         "problems": [problem for run in runs for problem in run.problems],
         "cases": [
             {"id": case.id, "run": run.source or None, **record(case)} for run in runs for case in _worst_first(run)

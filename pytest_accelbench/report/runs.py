@@ -89,8 +89,14 @@ class Run:
 
     @property
     def tally(self) -> str:
-        verdicts = Counter(gate.label for _, gate in self.judged)
-        return ", ".join(f"{n} {label}" for label, n in verdicts.items()) or counted(len(self.measured), "benchmark")
+        def listed(*, compared: bool) -> str:
+            labels = Counter(gate.label for _, gate in self.judged if gate.verdict.compared == compared)
+            return ", ".join(f"{count} {label}" for label, count in labels.items())
+
+        parts = [listed(compared=True)]
+        if others := sum(not gate.verdict.compared for _, gate in self.judged):
+            parts.append(f"{others} not compared ({listed(compared=False)})")
+        return "; ".join(filter(None, parts)) or counted(len(self.measured), "benchmark")
 
     @property
     def headline(self) -> str:
@@ -158,7 +164,7 @@ def read_run(document: Mapping[str, Any], source: str = "") -> Run:
     return Run(
         cases=tuple(cases),
         source=source,
-        notes=tuple(filter(None, [_origin(top), *devices, *bases])),
+        notes=tuple(filter(None, [_origin(top), *devices, *bases, *info.notes])),
         problems=info.problems,
         passed=False if any(case.gate and case.gate.fails for case in cases) else info.passed,
     )

@@ -39,6 +39,12 @@ class Judgement(Struct, frozen=True):
     changes: tuple[Number, ...] = ()
     #: The counts that moved, and the operators that account for the time.
     details: tuple[str, ...] = ()
+    #: Which time the changes and times are of: the median's, or "mean time".
+    figure: str = "time"
+    #: The change in a figure other than time, if that is what regressed.
+    worse: str = ""
+    #: What the working tree's test found on the base's code, where the base's own test could not be compared.
+    second_chance: Verdict | None = None
 
     def __post_init__(self) -> None:
         _check_order(self.interval)
@@ -114,6 +120,7 @@ class RunInfo(Struct):
     schema: int = SCHEMA
     passed: bool | None = None
     problems: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
     #: The gate's findings for ids that have no row.
     verdicts: dict[str, Judgement] = {}
 

@@ -5,11 +5,13 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from ..results import Verdict
 from . import cells
 from .runs import CaseResult, Run
 
 WIDTH = 100
 _GAP = "  "
+_MOST_ALIKE = 10
 
 
 class Line(NamedTuple):
@@ -78,8 +80,9 @@ def _shorter(column: cells.Column) -> cells.Column:
     return column._replace(title=(column.figure and column.figure.short_title) or column.title)
 
 
-def verdicts(run: Run) -> Iterator[Line]:
-    if not (judged := run.judged):
+def verdicts(run: Run, *, verbose: bool = True) -> Iterator[Line]:
+    """Unless `verbose`, show only what needs attention. The tally counts the rest."""
+    if not (judged := [each for each in run.judged if verbose or each[1].verdict is not Verdict.UNCHANGED]):
         return
     names = cells.short_names([case for case, _ in judged])
     header = ["verdict", "case", "change", "base", "now"]
@@ -87,7 +90,7 @@ def verdicts(run: Run) -> Iterator[Line]:
         [
             it.label,
             names[case.id],
-            cells.change(it.change, it.interval),
+            cells.headline(it),
             *map(cells.time, (it.base_time, it.head_time)),
         ]
         for case, it in judged
@@ -99,8 +102,11 @@ def verdicts(run: Run) -> Iterator[Line]:
     gates = [gate for _, gate in judged]
     for (why, red), group in groupby(zip(gates, rows, strict=True), lambda it: (cells.reason(it[0]), it[0].fails)):
         alike = [row for _, row in group]
-        for row in alike:
+        shown = alike if verbose or red else alike[:_MOST_ALIKE]
+        for row in shown:
             yield from table.lines(row, red=red)
+        if len(shown) < len(alike):
+            yield Line(f"and {len(alike) - len(shown)} more, which -v shows")
         yield from wrap(f"each of these {len(alike)}: {why}" if why and len(alike) > 1 else why, 2 * _GAP, red=red)
 
 
@@ -120,7 +126,9 @@ def tables(run: Run, *, verbose: bool) -> Iterator[Line]:
     """Under the gate, the verdicts take the place of the figures."""
     if verbose or not run.judged:
         yield from figures(run)
-    yield from verdicts(run)
+    if verbose and run.judged and run.measured:
+        yield from wrap(cells.TWO_TIMES)
+    yield from verdicts(run, verbose=verbose)
 
 
 def of_saved(runs: Sequence[Run], *, verbose: bool) -> Iterator[Line]:

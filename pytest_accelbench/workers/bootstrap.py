@@ -1,20 +1,14 @@
 """The first code that a child runs. execnet sends it as source, so it stands alone."""
 
 import atexit
-import ctypes
 import importlib.util
 import os
-import signal
 import sys
 from typing import Any
-
-_PR_SET_PDEATHSIG = 1
 
 
 def start(channel: Any) -> None:
     os.setsid()  # Ctrl-C goes to the parent alone, which can then end this whole process group.
-    if sys.platform == "linux":  # Die with the parent, even while stopped.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     atexit.register(os._exit, 0)  # It runs after every other handler, and saves a second of unloading torch.
     channel.send(os.getpid())
     package, log_file, cwd, cwd_on_path = channel.receive()

@@ -4,10 +4,8 @@ import dataclasses
 import os
 import pickle
 import queue
-import shutil
 import signal
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
@@ -17,8 +15,10 @@ from pathlib import Path
 import execnet
 import pytest
 
+from .._util.scratch import scratch_directory
 from .._util.units import format_time
 from ..options import Options
+from . import coverage
 from .assignments import WorkerKind
 from .leases import INHERITED
 from .messages import Connection, Ended, Finished, Job, LeaseGranted, LeaseWanted, Lost, Message, RunTest, Stop, decode
@@ -43,6 +43,8 @@ class Launch:
     indices: Mapping[str, int] = field(default_factory=dict)
     #: As after `python -m pytest`.
     cwd_on_path: bool = False
+    #: Where this process combines pytest-cov's data. With `None`, the child's is dropped.
+    coverage_file: str | None = None
     python: str = sys.executable
     #: Makes the plugin that drives the child. It is pickled.
     remote: Callable[[Connection, Job], Remote] = Remote
@@ -54,13 +56,22 @@ class Launch:
         """Return how to start a child that collects the same tests as this process."""
         invoked = config.invocation_params
         on_path = str(invoked.dir) in sys.path or "" in sys.path
-        return cls([str(arg) for arg in invoked.args], invoked.dir, environment, options, indices, on_path)
+        return cls(
+            [str(arg) for arg in invoked.args],
+            invoked.dir,
+            environment,
+            options,
+            indices,
+            on_path,
+            coverage.data_file(),
+        )
 
 
 class WorkerGroup:
     def __init__(self, launch: Launch, kind: WorkerKind | None) -> None:
         self._timeout = launch.options.timeout
-        self._scratch = Path(tempfile.mkdtemp(prefix="accelbench-workers-"))
+        self._stack = ExitStack()
+        self._scratch = self._stack.enter_context(scratch_directory())
         self._gateways = execnet.Group()
         self._inbox: queue.SimpleQueue[tuple[int, bytes | None]] = queue.SimpleQueue()
         self._processes: list[Process] = []
@@ -73,6 +84,7 @@ class WorkerGroup:
 
     def _start(self, launch: Launch, kind: WorkerKind | None, rank: int) -> None:
         environment = {**launch.environment, **(kind.environment if kind else {})}
+        environment = {k: v for k, v in environment.items() if not k.startswith(coverage.SUBPROCESS_VARIABLES)}
         environment |= {INHERITED: "1", "ACCELBENCH_SCRATCH": str(self._scratch)}
         if kind and kind.ranks:
             environment |= {"RANK": str(rank), "LOCAL_RANK": str(rank)}
@@ -86,9 +98,11 @@ class WorkerGroup:
         basetemp, store, log = (self._scratch / name for name in (f"tmp-{rank}", "store", f"log-{rank}"))
         process = Process(self._gateways, launch.python, environment, launch.cwd, log, cwd_on_path=launch.cwd_on_path)
         self._processes.append(process)
+        coverage_file = launch.coverage_file or str(self._scratch / "coverage")
+        job = Job(launch.args, options, kind, launch.indices, str(basetemp), str(store), coverage_file)
         with suppress(OSError):  # It has died, which `receive` reports.
             process.channel.send(pickle.dumps(launch.remote, protocol=5))
-            process.channel.send(Job(launch.args, options, kind, launch.indices, str(basetemp), str(store)).encode())
+            process.channel.send(job.encode())
         process.channel.setcallback(lambda data: self._inbox.put((rank, data)), endmarker=None)
 
     def send(self, message: Message) -> None:
@@ -170,6 +184,6 @@ class WorkerGroup:
     def kill(self) -> None:
         processes, self._processes = self._processes, []
         for process in processes:
-            process.signal(signal.SIGKILL)
+            process.kill()
         self._gateways.terminate(timeout=1.0)
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        self._stack.close()

@@ -66,6 +66,8 @@ class Job(Message):
     basetemp: str
     #: The file through which ranks find each other.
     store: str
+    #: The file that pytest-cov's data is to be combined into.
+    coverage_file: str
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,14 @@ import shlex
 import signal
 import time
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import execnet
 
 from .._util import patching
+from .._util.reaper import reaped
 from . import bootstrap
 from .messages import Lost
 
@@ -28,6 +29,8 @@ class Process:
         with patching.environment(dict.fromkeys(os.environ) | dict(environment)):
             self.channel = gateways.makegateway(spec).remote_exec(bootstrap)
         self._pid: int = self.channel.receive()
+        self._reaper = ExitStack()
+        self._reaper.enter_context(reaped(self._pid))
         self._log = log
         self._log_mark = 0
         self._exit_code: int | None = None
@@ -36,6 +39,10 @@ class Process:
     def signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._pid, number)
+
+    def kill(self) -> None:
+        """End the process, and all that it started."""
+        self._reaper.close()
 
     def has_ended(self, patience: float = 0.0) -> bool:
         deadline = time.monotonic() + patience

@@ -15,6 +15,7 @@ from .._compat.pytest import stop_writing_files
 from .._compat.versions import torch_problem
 from ..measure.sampling import Coordination
 from ..options import set_options
+from . import coverage
 from .messages import Collected, Connection, Finished, Job, LeaseGranted, LeaseWanted, RunTest, Stop
 from .reports import ReportRecorder
 from .role import PARENT
@@ -35,6 +36,7 @@ class Remote:
     def __init__(self, connection: Connection, job: Job) -> None:
         self.connection = connection
         self.job = job
+        self._items: dict[str, pytest.Item] = {}
         self._reports: list[pytest.TestReport] = []
         self._collection_errors: dict[str, str] = {}
         self._thresholds = gc.get_threshold()
@@ -50,11 +52,13 @@ class Remote:
         gc.set_threshold(*_NEVER)  # Looking for garbage is a fifth of importing torch, and finds next to none.
         pytest.main([*args[:at], *ours, *args[at:]], plugins=[self])
 
-    @pytest.hookimpl(tryfirst=True, specname="pytest_load_initial_conftests")
-    def pytest_plugins_loaded(self, early_config: pytest.Config) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_load_initial_conftests")
+    def pytest_plugins_loaded(self, early_config: pytest.Config) -> Generator[None, object, object]:
         self._while_plugins_load.close()
         early_config.stash[PARENT] = self
         set_options(early_config, self.job.options)
+        coverage.measure_into(early_config, self.job.coverage_file)
+        return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
@@ -75,7 +79,7 @@ class Remote:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        config, items = session.config, {item.nodeid: item for item in session.items}
+        config, self._items = session.config, {self.parents_id(item.nodeid): item for item in session.items}
         recorder = ReportRecorder(config)
         config.pluginmanager.register(recorder)
         gc.freeze()  # With the next line, this makes what was imported old, as collecting would have.
@@ -84,16 +88,23 @@ class Remote:
             gc.set_threshold(*self._thresholds)
         self.connection.send(self.collected(session))
         while isinstance(message := self.connection.receive(), RunTest):
-            following = items.get(message.next_nodeid or "")
-            config.hook.pytest_runtest_protocol(item=items[message.nodeid], nextitem=following)
+            self.run_test(message, session)
             reports, self._reports = self._reports, []
             self.connection.send(self.finished(config, recorder.pack(reports)))
         message.expect(Stop)
         gc.freeze()  # pytest collects garbage five times on its way out, and nobody would see what that finds.
         return True
 
+    def run_test(self, request: RunTest, session: pytest.Session) -> None:
+        following = self._items.get(request.next_nodeid or "")
+        session.config.hook.pytest_runtest_protocol(item=self._items[request.nodeid], nextitem=following)
+
+    def parents_id(self, nodeid: str) -> str:
+        """Return the id by which the parent knows a test."""
+        return nodeid
+
     def collected(self, session: pytest.Session) -> Collected:
-        return Collected(frozenset(item.nodeid for item in session.items), self._collection_errors)
+        return Collected(frozenset(self._items), self._collection_errors)
 
     def finished(self, config: pytest.Config, packed: Finished) -> Finished:
         poisoned = False

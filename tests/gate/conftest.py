@@ -1,4 +1,4 @@
-import re
+import json
 import subprocess
 import tempfile
 import textwrap
@@ -17,8 +17,8 @@ def test_op(benchmark, name):
 class Project:
     """A git repository whose benchmarks cost what `lib.COSTS` says, on the scripted clock."""
 
-    def __init__(self, path, run):
-        self.path, self._run = path, run
+    def __init__(self, path, run, report):
+        self.path, self._run, self._report = path, run, report
         self.git("init", "-q", "-b", "main")
         self.write(".gitignore", "__pycache__\n.pytest_cache\nstdout\nstderr\nrunpytest*\n.benchmarks")
 
@@ -42,10 +42,13 @@ class Project:
         self.git("commit", "-q", "--allow-empty", "-m", message)
 
     def gate(self, *args, ref="main", **options):
-        ran = self._run(None, f"--accel-gate={ref}", *args, **options)
-        names = "regressed|improved|unchanged|inconclusive|incomparable|new|removed"
-        lines = re.findall(rf"^((?:{names})(?: \(accepted\))?) +(test_\S+)", ran.output, re.MULTILINE)
-        ran.verdicts = {name: verdict for verdict, name in lines}
+        self._report.unlink(missing_ok=True)
+        ran = self._run(None, f"--accel-gate={ref}", f"--accel-report={self._report}", *args, **options)
+        ran.report = json.loads(self._report.read_text()) if self._report.exists() else {"cases": []}
+        ran.cases = {case["id"].partition("::")[2]: case for case in ran.report["cases"] if case["verdict"]}
+        ran.verdicts = {
+            name: case["verdict"] + (" (accepted)" if case["accepted"] else "") for name, case in ran.cases.items()
+        }
         return ran
 
 
@@ -55,7 +58,7 @@ def project(pytester, run, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(temporary))
     monkeypatch.setattr(tempfile, "tempdir", str(temporary))
     monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # A file rewritten within a second would go unnoticed.
-    yield Project(pytester.path, run)
+    yield Project(pytester.path, run, tmp_path_factory.mktemp("report") / "gate.json")
     assert not list(temporary.glob("accelbench-*")), "the gate left a temporary tree"
 
 

@@ -32,7 +32,7 @@ def test_either_tree_may_be_any_commit(project, monkeypatch):
         "test_op[gone]": Verdict.REMOVED,
     }
     assert found["test_op[slower]"].change == pytest.approx(1)
-    assert not comparison.problems
+    assert not comparison.nothing_compared
 
 
 def test_a_message_that_is_not_the_one_expected_is_an_error():

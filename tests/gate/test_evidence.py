@@ -1,30 +1,31 @@
-from pytest_accelbench.gate.evidence import Evidence, SideResult
-from pytest_accelbench.gate.messages import GatedTest
-from pytest_accelbench.gate.plugin import explanation
+from pytest_accelbench.gate.decision import Limits
+from pytest_accelbench.gate.entry import Entry, Observation
+from pytest_accelbench.gate.inputs import InputCheck
+from pytest_accelbench.gate.messages import Profiled
+from pytest_accelbench.gate.pairing import Sampled
 from pytest_accelbench.measure.sampling import Facts
-from pytest_accelbench.workers.reports import RemoteResult
 
-PASSED = RemoteResult(None, None)
+
+def weighed(base, head, pairs):
+    entry = Entry("test_a", Limits(0.05), InputCheck(same_test=False))
+    for _ in range(pairs):
+        entry.weigh(base, head, cases=1, sequential=False)
+    return entry
 
 
 def test_drift_between_two_profiles_does_not_blame_the_wrong_operator():
     def side(mm, add, drift):
-        profile = {"mm": mm * drift, "add": add * drift}
-        return SideResult(PASSED, {"": Facts("", {})}, slices={"": [[mm + add] * 2] * 2}, operators={"": profile})
+        profile = Profiled({"mm": mm * drift, "add": add * drift})
+        return Observation(Facts("", {}), Sampled([[mm + add] * 2] * 2, mm + add), profile)
 
-    evidence = Evidence(GatedTest("test_a"), 0.05)
-    for _ in range(3):
-        evidence.add(side(8e-3, 2e-3, drift=1), side(8e-3, 3e-3, drift=1.4), None, cases=1)
-    _, time, _, operators = explanation(evidence.entry("").judgement("main", 0.05))
-    assert time.startswith("time: 10 ms -> 11 ms, +10.0%")
-    assert operators == "operators: add +1 ms"
+    entry = weighed(side(8e-3, 2e-3, drift=1), side(8e-3, 3e-3, drift=1.4), pairs=3)
+    assert [round(each, 6) for each in entry.times()] == [0.010, 0.011]
+    assert entry.causes()[-1] == "operators: add +1 ms"
 
 
 def test_a_count_that_is_the_reason_is_not_repeated_among_the_causes():
     def side(**figures):
-        return SideResult(PASSED, {"": Facts("", {}, figures)}, slices={"": [[1e-3] * 2] * 2})
+        return Observation(Facts("", {}, figures), Sampled([[1e-3] * 2] * 2, 1e-3))
 
-    evidence = Evidence(GatedTest("test_a"), 0.05)
-    evidence.add(side(graphs=1, ops=5), side(graphs=2, ops=7), None, cases=1)
-    found = evidence.entry("").judgement("main", 0.05)
-    assert (found.reason, found.details) == ("graphs 1 -> 2", ("other counts: ops 5 -> 7",))
+    entry = weighed(side(graphs=1, ops=5), side(graphs=2, ops=7), pairs=1)
+    assert (entry.decision.reason, entry.causes()) == ("graphs 1 -> 2", ["other counts: ops 5 -> 7"])

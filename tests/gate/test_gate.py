@@ -40,7 +40,7 @@ def test_every_verdict_and_nothing_of_the_users_is_touched(project):
         ]
 
     before = state()
-    ran = project.gate(fresh=True)
+    ran = project.gate("-o", "addopts=--benchmark-sort=name", fresh=True)
     assert ran.verdicts == {
         **{"test_op[same]": "unchanged", "test_op[slightly]": "unchanged", "test_lenient": "unchanged"},
         **{"test_op[slower]": "regressed", "test_pedantic": "regressed", "test_op[faster]": "improved"},
@@ -48,10 +48,15 @@ def test_every_verdict_and_nothing_of_the_users_is_touched(project):
         **{"test_inputs": "incomparable", "test_base_fails": "incomparable"},
     }, ran.output
     ran.fails("test_op[slower]", "regressed +20.0% (+20.0% to +20.0%)", "1 ms -> 1.2 ms", "over 3 process pairs")
+    ran.fails("test_op[slower]", "by about 20%; the threshold is 5%", "changed code that it ran: top level (lib.py:2)")
     assert list(ran.verdicts.values()) == sorted(ran.verdicts.values(), key=lambda word: Verdict(word).rank)
     assert "the base side fails: AssertionError: broken at the base" in ran.prose
-    assert "(0, 0) at the base, (0, 0, 0) now" in ran.prose
+    assert "args[0][2] was absent and is 0; unchanged with the working tree's test on the base's code" in ran.prose
     assert "Name (time in" not in ran.output
+    assert "test_op[same]" not in ran.output
+    assert ran.report["headline"] == (
+        "Failed: 2 regressed, 1 improved, 3 unchanged; 4 not compared (2 incomparable, 1 new, 1 removed)"
+    )
     assert ran.figures("test_op[slower]")["gate"]["verdict"] == "regressed"
     assert (project.path / ".git" / "runs").read_text() == "x"
     assert state() == before
@@ -63,27 +68,100 @@ def test_a_slowdown_is_accepted_by_flag_or_trailer_and_still_shown(simple):
     simple.git("checkout", "-qb", "feature")
     simple.costs(a=2)
     assert simple.gate("--accel-gate-accept=test_op[b]").status == 1
-    assert simple.gate("--accel-gate-accept=*::test_op[a*]").passes(1).verdicts == {
+    assert simple.gate("--accel-gate-accept=test_op[b,c], *::test_op[a*]").passes(1).verdicts == {
         "test_op[a]": "regressed (accepted)"
     }
     simple.commit("Slow down\n\nAccel-Accept: test_op")
     assert simple.gate("-n2").passes(1).verdicts == {"test_op[a]": "regressed (accepted)"}
 
 
-def test_running_out_of_time_is_inconclusive_and_fails_only_if_strict(simple):
-    simple.costs(a=2)
-    assert simple.gate("--accel-gate-time=1ms").passes(1).verdicts == {"test_op[a]": "inconclusive"}
-    simple.gate("--accel-gate-time=1ms", "--accel-gate-strict").fails("test_op[a]", "--accel-gate-time ran out")
+def test_the_time_limit_ends_only_the_cases_that_are_not_suspect(project):
+    project.costs(slower=1, same=1)
+    project.tests()
+    project.commit()
+    project.costs(slower=2, same=1)
+    ran = project.gate("--accel-gate-time=1ms")
+    assert ran.verdicts == {"test_op[slower]": "regressed", "test_op[same]": "inconclusive"}
+    assert ran.outcomes()["test_op[same]"] == "passed"
+    ran = project.gate("--accel-gate-time=1ms", "--accel-gate-strict", "-k", "same")
+    ran.fails("test_op[same]", "--accel-gate-time ran out").fails("accel-gate", "nothing was compared")
 
 
 def test_nothing_compared_is_a_failure_unless_all_is_new(simple):
-    simple.tests("test_new.py")
-    assert simple.gate("test_new.py::test_op").passes(1).verdicts == {"test_op[a]": "new"}
+    simple.write("test_new.py", "def test_new(benchmark):\n    import added\n    benchmark.pedantic(int)")
+    simple.write("added.py", "")
+    assert simple.gate("test_new.py::test_new").passes(1).verdicts == {"test_new": "new"}
     simple.costs(renamed=1)
     for args in (["test_ops.py"], ["-k", "nothing"]):
-        ran = simple.gate(*args)
-        assert ran.status == 1
-        assert "nothing was compared. This is not a regression" in ran.prose
+        ran = simple.gate(*args).fails("accel-gate", "nothing was compared. This is not a regression")
+        assert " 1 failed" in ran.output
+
+
+def test_a_case_without_a_match_gets_a_second_chance(project):
+    def tests(name, shapes):
+        return f"""
+        import pytest, scripted, lib, {shapes}
+        pytestmark = pytest.mark.benchmark(timer=scripted.clock)
+        @pytest.mark.parametrize("name", ["same", "slower", "faster"])
+        def {name}(benchmark, name): benchmark(lib.work, name)
+        def test_resized(benchmark): benchmark(lambda size: lib.work("slower"), {shapes}.SIZE)
+        """
+
+    project.write("pytest.ini", "[pytest]\npythonpath = .")
+    project.costs(same=1, slower=1, faster=1)
+    project.write("benchmarks/sizes.py", "SIZE = 1")
+    project.write("benchmarks/test_it.py", tests("test_old", "sizes"))
+    project.commit()
+    project.costs(same=1, slower=2, faster=0.5)
+    project.write("benchmarks/sizes.py", "SIZE = 2")
+    project.write("benchmarks/test_it.py", tests("test_renamed", "sizes"))
+    ran = project.gate(
+        "--accel-gate-fail-on=new,removed", "--accel-gate-accept=test_old[same],test_old[faster]", fresh=True
+    )
+    assert ran.verdicts == {
+        **{"test_renamed[slower]": "regressed", "test_resized": "regressed", "test_renamed[faster]": "improved"},
+        **{"test_renamed[same]": "new", "test_old[slower]": "removed"},
+        **{"test_old[same]": "removed (accepted)", "test_old[faster]": "removed (accepted)"},
+    }, ran.output
+    ran.fails("test_renamed[slower]", "regressed +100.0%", "with the working tree's test on the base's code")
+    ran.fails("test_renamed[same]", "accel-gate: new +0.0%").fails("test_old[slower]", "accel-gate: removed")
+    assert "4 failed, 1 passed" in ran.output
+
+
+def test_rare_stalls_and_a_flaky_base(project, tmp_path):
+    library = """
+        import itertools, scripted
+        def unused(): return {0}
+        def stalling(every):
+            calls = itertools.count(1)
+            def work():
+                scripted.spend(0.002 if next(calls) % every else 0.002 * {0})
+            return work
+        def steady():
+            scripted.spend(0.002 * {0})
+    """
+    project.write(
+        "test_it.py",
+        f"""
+        import os, pytest, scripted, lib
+        pytestmark = pytest.mark.benchmark(timer=scripted.clock)
+        @pytest.mark.parametrize("every", [5, 20])
+        def test_stall(benchmark, every): benchmark(lib.stalling(every))
+        def test_flaky(benchmark):
+            if lib.unused() == 1:
+                with open({str(tmp_path / "runs")!r}, "a") as runs: print(file=runs)
+                assert os.path.getsize(runs.name) != 2
+            benchmark(lib.steady)
+    """,
+    )
+    project.write("lib.py", library.format(1))
+    project.commit()
+    project.write("lib.py", library.format(50))
+    ran = project.gate()
+    for every in (5, 20):
+        ran.fails(f"test_stall[{every}]", "regressed mean time +", "and the median +0%", "work (lib.py:7)")
+    ran.fails("test_flaky", "over 3 process pairs", "changed code that it ran: steady (lib.py:10)\n")
+    assert (tmp_path / "runs").read_text() == "\n" * 4
 
 
 def test_a_saved_run_gives_the_same_report_with_the_cases_that_have_no_row(project):
@@ -111,7 +189,10 @@ def test_a_test_named_on_the_command_line_selects_on_both_sides(project):
     project.costs(a=1, b=1)
     project.tests()
     project.commit()
-    assert project.gate(f"{project.path}/test_ops.py::test_op[a]").passes(1).verdicts == {"test_op[a]": "unchanged"}
+    project.write("unused.py", "")
+    ran = project.gate(f"{project.path}/test_ops.py::test_op[a]").passes(1)
+    assert ran.verdicts == {"test_op[a]": "unchanged"}
+    assert "none of the changed files was loaded by these benchmarks: unused.py" in ran.prose
 
 
 TORCH = """
@@ -135,7 +216,7 @@ def test_our_own_cases_with_counts_and_several_rows(project):
     project.commit()
     project.write("test_torch.py", TORCH.format(changed=True))
     ran = project.gate()
-    ran.fails("test_memory", "peak_memory 1 MiB -> 2 MiB", "ops 1 -> 2", "operators: ")
+    ran.fails("test_memory", "regressed peak_memory +100.0%", "peak_memory 1 MiB -> 2 MiB", "ops 1 -> 2", "operators: ")
     ran.fails("test_compare", "b: regressed +100.0%")
     assert list(ran.verdicts.values()) == ["regressed", "regressed", "unchanged", "unchanged"], ran.output
     assert len(ran.rows) == 4

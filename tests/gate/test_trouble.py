@@ -1,9 +1,9 @@
 """Whatever goes wrong, the message cannot be taken for a regression, and nothing is left behind."""
 
-import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -81,8 +81,10 @@ def is_gone(pid):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
 def test_a_signal_leaves_no_process_running_or_stopped(project, tmp_path, number):
     source = f"""
-        import os, pathlib, time
+        import os, pathlib, subprocess, time
         def test_a(benchmark):
+            helper = subprocess.Popen(["sleep", "1000"])
+            pathlib.Path({str(tmp_path)!r}, f"{{helper.pid}}.pid").touch()
             pathlib.Path({str(tmp_path)!r}, f"{{os.getpid()}}.pid").touch()
             calls = []
             def work():
@@ -94,17 +96,18 @@ def test_a_signal_leaves_no_process_running_or_stopped(project, tmp_path, number
     """
     project.write("test_it.py", source)
     project.commit()
-    # Nothing can clean up after SIGKILL, so that run gets a temporary directory which is not checked.
-    environment = {**os.environ, **({"TMPDIR": str(tmp_path)} if number == signal.SIGKILL else {})}
     start = "import signal, pytest; signal.signal(signal.SIGINT, signal.default_int_handler); exit(pytest.main())"
     command = [sys.executable, "-c", start, "--accel-gate=main"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         until((tmp_path / "timing").exists)
         process.send_signal(number)
         output = process.communicate()[0]
     pids = [path.stem for path in tmp_path.glob("*.pid")]
-    assert len(pids) == 2
+    assert len(pids) == 4
     until(lambda: all(map(is_gone, pids)))
     if number != signal.SIGKILL:
         assert process.returncode == 2
         assert "there is no verdict" in output
+    else:
+        assert list(Path(tempfile.gettempdir()).glob("accelbench-*"))
+        project.gate("-k", "nothing")  # The fixture checks that nothing is left after this.

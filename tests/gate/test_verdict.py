@@ -8,7 +8,9 @@ import pytest
 import scipy.stats
 
 from pytest_accelbench._util.stats import student_quantile
-from pytest_accelbench.gate.decision import Moved, Replicate, decide, difference, moved_figures
+from pytest_accelbench._util.units import parse_growth
+from pytest_accelbench.gate.decision import Limits, Moved, Replicate, decide, decide_both, moved_figures
+from pytest_accelbench.gate.inputs import other_settings
 from pytest_accelbench.gate.pairing import paired
 from pytest_accelbench.measure.sampling import Facts
 
@@ -23,14 +25,15 @@ def replicate(noise, slowdown, bias):
     first = noise.integers(2, size=(allocations, slices, 1))
     drift = np.where(first, drift, drift[..., ::-1])
     times = np.exp(np.minimum(drift + luck + jitter, 50)) * [1, 1 + slowdown]
-    return paired(times[..., 0].tolist(), times[..., 1].tolist())
+    base, head = times[..., 0], times[..., 1]
+    return paired(base.tolist(), head.tolist()), Replicate(math.log(head.mean() / base.mean()), 0.0)
 
 
 def verdict(noise, slowdown, cases, most_pairs=15):
     bias, replicates = noise.choice([0.005, 0.01, 0.04], p=[0.45, 0.45, 0.1]), []
     for _ in range(most_pairs):
         replicates.append(replicate(noise, slowdown, bias))
-        if (name := decide(replicates, 0.05, cases).verdict.value) != "inconclusive":
+        if (name := decide_both(*zip(*replicates, strict=True), 0.05, cases).verdict.value) != "inconclusive":
             break
     return name
 
@@ -82,13 +85,28 @@ def test_counts_need_no_statistics():
     base = Facts("", {}, {"graphs": 1, "ops": 3, "fallbacks": None, "collectives": 2, "peak_memory": 1000})
     head = Facts("", {}, {"graphs": 2, "ops": 9, "fallbacks": 1, "collectives": 1, "peak_memory": 1040})
     moved = ("collectives 2 -> 1", "ops 3 -> 9", "peak_memory 1000 B -> 1.02 KiB")
-    assert moved_figures(base, head, 0.05) == Moved(("graphs 1 -> 2",), moved)
-    assert moved_figures(base, head, 0.03).worse == ("graphs 1 -> 2", moved[-1])
+    assert moved_figures(base, head, Limits(0.05)) == Moved(("graphs 1 -> 2",), moved, "graphs 1 -> 2")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "threshold", "worse"),
+    [
+        (1000, 2000, None, False),
+        (2**24, 2**24 + 2**17, None, False),
+        (2**20, 2**20 + 2**17, None, True),
+        (1000, 1040, "3%", True),
+        (2**20, 2**21, "2MiB", False),
+        (2**30, 2**30 + 1, "0", True),
+    ],
+)
+def test_the_memory_threshold(before, after, threshold, worse):
+    sides = (Facts("", {}, {"peak_memory": size}) for size in (before, after))
+    assert bool(moved_figures(*sides, Limits(0.05, threshold and parse_growth(threshold))).worse) == worse
 
 
 def test_other_settings_are_incomparable():
     sides = [Facts("", {"timer": timer}) for timer in ("wall", "events")]
-    assert difference(*sides) == "the settings differ: timer was wall and is events"
+    assert other_settings(*sides) == "the settings differ: timer was wall and is events"
 
 
 @pytest.mark.parametrize("risk", [0.4, 0.01, 1e-5, 1e-10])

@@ -55,7 +55,7 @@ def test_figures_are_junit_properties(run, pytester, how):
     ],
 )
 def test_a_report_is_green_only_if_the_run_was(run, pytester, more, flags, problem):
-    pytester.makeini("[pytest]\naccel_report =\n  a.json\n  a.md")
+    pytester.makeini("[pytest]\naccel_report =\n  a.json, a.md\n  a.csv")
     run(f"{SOURCE}    {more}", *flags)
     report = json.loads((pytester.path / "a.json").read_text())
     assert (report["passed"], report["problems"]) == (False, [problem])

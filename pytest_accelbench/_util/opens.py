@@ -1,0 +1,41 @@
+"""Which files get opened, and which folders listed, by any process and from any language. Only Linux can say."""
+
+import ctypes
+import os
+import struct
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+_IN_OPEN = 0x20
+_EVENT = struct.Struct("iIII")
+
+
+class OpenedFiles:
+    def __init__(self, folders: Iterable[Path]) -> None:
+        self._descriptor = -1
+        self._folders: dict[int, Path] = {}
+        if sys.platform == "linux":
+            libc = ctypes.CDLL(None)
+            self._descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+            for folder in folders:
+                self._folders[libc.inotify_add_watch(self._descriptor, os.fsencode(folder), _IN_OPEN)] = folder
+
+    def take(self) -> set[Path]:
+        """Return the files and folders opened since the last call."""
+        files = set()
+        with suppress(OSError):  # Nothing more to read.
+            while events := os.read(self._descriptor, 2**16):
+                at = 0
+                while at < len(events):
+                    watch, _, _, size = _EVENT.unpack_from(events, at)
+                    at += _EVENT.size + size
+                    if name := events[at - size : at].rstrip(b"\0"):
+                        files.add(self._folders[watch] / os.fsdecode(name))
+        return files
+
+    def close(self) -> None:
+        descriptor, self._descriptor = self._descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)

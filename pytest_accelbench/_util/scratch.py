@@ -1,0 +1,44 @@
+"""Temporary directories that a later run clears if this one is killed."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_PREFIX = "accelbench-"
+_MARK = ".locked"
+
+
+@contextmanager
+def scratch_directory() -> Iterator[Path]:
+    """Yield a new directory. It is locked while in use, and the system drops the lock of a process that dies."""
+    _clear_abandoned()
+    path = Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+    try:
+        with _locked(path, wait=True):
+            (path / _MARK).touch()
+            yield path
+    finally:
+        shutil.rmtree(path, ignore_errors=True)
+
+
+@contextmanager
+def _locked(directory: Path, *, wait: bool) -> Iterator[None]:
+    import fcntl
+
+    descriptor = os.open(directory, os.O_RDONLY | os.O_NOFOLLOW)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _clear_abandoned() -> None:
+    for path in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+        with suppress(OSError):
+            if (path / _MARK).stat().st_uid == os.getuid():
+                with _locked(path, wait=False):
+                    shutil.rmtree(path)

@@ -1,0 +1,107 @@
+"""Describe a call's inputs in the same words in any process or tree. It needs no torch."""
+
+import argparse
+import enum
+import functools
+import hashlib
+import inspect
+import numbers
+import types
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from .containers import leaves
+
+_MOST_LEAVES = 64
+
+
+class Argument(NamedTuple):
+    #: Its type, with its shape or length.
+    kind: str
+    #: Its value, where that is plain data.
+    value: str = ""
+    #: It stands for a module's parameters, which the code under test may have laid out.
+    of_module: bool = False
+    #: The argument that it is, or is inside of.
+    name: str = ""
+
+    def __str__(self) -> str:
+        return self.value or self.kind
+
+
+def signature(value: object) -> str:
+    """Describe inputs briefly, for a reader: by shape, dtype and plain value."""
+    parts = [_brief(leaf) for _, leaf in leaves(value)]
+    if len(parts) > 16:
+        return f"{', '.join(parts[:8])}, ... ({len(parts)} values)"
+    return ", ".join(parts)
+
+
+def _brief(leaf: Any) -> str:
+    if hasattr(leaf, "dtype") and isinstance(getattr(leaf, "shape", None), tuple):
+        return f"{str(leaf.dtype).removeprefix('torch.')}{list(leaf.shape)}"
+    if isinstance(leaf, str) and "/" in leaf and len(leaf) < 1024:
+        return "path"  # It differs between trees and between runs.
+    if isinstance(leaf, str | bytes | bytearray | set | frozenset) and len(leaf) > 32:
+        return f"{type(leaf).__name__}[{len(leaf)}]"
+    if leaf is None or type(leaf) in (bool, float, str) or (type(leaf) is int and abs(leaf) < 2**64):
+        return repr(leaf)
+    return type(leaf).__name__
+
+
+def arguments(fn: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Argument]:
+    """Describe every input by its path, such as `args[0]` or `mask`, for two sides to be compared."""
+    if isinstance(fn, functools.partial):
+        return arguments(fn.func, (*fn.args, *args), {**fn.keywords, **kwargs})
+    named = {**{f"args[{position}]": each for position, each in enumerate(args)}, **kwargs}
+    found = {}
+    owner = fn.__self__ if inspect.ismethod(fn) else fn
+    if _is_module(owner):
+        found["the module"] = _argument(owner)._replace(name="the module")
+    for name, value in named.items():
+        parts = dict(_parts(value, name))
+        if len(parts) > _MOST_LEAVES:
+            in_order = [parts[path] for path in sorted(parts)]
+            kind = f"{len(parts)} values ({_digest(sorted(each.kind for each in in_order))})"
+            parts = {name: Argument(kind, f"{len(parts)} values ({_digest([*sorted(parts), *in_order])})")}
+        found |= {path: each._replace(name=name) for path, each in parts.items()}
+    return found
+
+
+def _parts(value: object, name: str) -> Iterator[tuple[str, Argument]]:
+    for path, leaf in leaves(value, name):
+        if isinstance(leaf, argparse.Namespace | types.SimpleNamespace):
+            yield from _parts(vars(leaf), path)
+        else:
+            yield path, _argument(leaf)
+
+
+def _is_module(value: object) -> bool:
+    return any(kind.__module__ == "torch.nn.modules.module" for kind in type(value).__mro__)
+
+
+def _argument(leaf: Any) -> Argument:
+    if _is_module(leaf):
+        tensors = [each for each in (*leaf.parameters(), *leaf.buffers()) if "Uninitialized" not in type(each).__name__]
+        shapes = sorted(map(_brief, tensors))
+        shown = ", ".join(shapes) if len(shapes) <= 4 else f"{len(shapes)} tensors ({_digest(shapes)})"
+        return Argument(f"a module of {shown or 'no tensors'}", of_module=True)
+    if isinstance(leaf, enum.Enum):
+        return Argument("enum", str(leaf.name))
+    if isinstance(leaf, numbers.Real) and not isinstance(leaf, bool):
+        try:
+            return Argument("number", repr(float(leaf)).removesuffix(".0"))
+        except OverflowError:
+            return Argument("a huge number")
+    if isinstance(leaf, str):
+        is_abridged = len(leaf) > 32 and "/" not in leaf
+        return Argument("text", f"{_brief(leaf)} ({_digest([leaf])})" if is_abridged else _brief(leaf))
+    if isinstance(leaf, bool) or type(leaf).__name__ in ("dtype", "range", "slice"):
+        return Argument(type(leaf).__name__, repr(leaf))
+    if isinstance(leaf, bytes | bytearray | set | frozenset):
+        return Argument(f"{type(leaf).__name__}[{len(leaf)}]")
+    return Argument(_brief(leaf))
+
+
+def _digest(parts: Iterable[object]) -> str:
+    return hashlib.sha256(ascii(list(parts)).encode()).hexdigest()[:6]

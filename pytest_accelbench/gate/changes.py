@@ -1,0 +1,104 @@
+"""Which files and functions differ between two trees."""
+
+import ast
+import difflib
+import filecmp
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path, PurePath
+
+from .trees import Tree
+
+_LARGEST_TEXT = 2**20
+_PROSE = {".md", ".rst", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".ipynb"}
+_DATA = {".json", ".yaml", ".yml", ".csv", ".txt", ".lock", ".ini", ".log", ".xml", ".pyi", ".typed"}
+_BUILD_FILES = {"setup.py", "build.py", "setup.cfg", "pyproject.toml", "CMakeLists.txt", "Cargo.lock"}
+_NATIVE = {".so", ".pyd", ".dylib", ".dll", ".a", ".o", ".cubin", ".ptx", ".fatbin"}
+
+
+def is_prose(name: str) -> bool:
+    """Tell whether a file is for people or for other tools, and so neither runs nor builds anything."""
+    path = PurePath(name)
+    return path.suffix in _PROSE or path.name.isupper() or any(part.startswith(".") for part in path.parts)
+
+
+def is_native(name: str) -> bool:
+    return not _NATIVE.isdisjoint(PurePath(name).suffixes)
+
+
+def feeds_a_build(name: str) -> bool:
+    """Tell whether a compiler or a code generator may read a file: whatever is not Python, data or prose."""
+    path = PurePath(name)
+    return path.name in _BUILD_FILES or not (is_prose(name) or is_native(name) or path.suffix in {".py", *_DATA})
+
+
+def stem(name: str) -> str:
+    """Return `fast` for `_fast.c` and `_fast.cpython-311-x86_64-linux-gnu.so` alike."""
+    return PurePath(name).name.partition(".")[0].strip("_")
+
+
+def text_of(file: Path) -> str:
+    """Return a source file's text. One that is absent, or too large to be source, is empty."""
+    with suppress(OSError):
+        if file.stat().st_size <= _LARGEST_TEXT:
+            return file.read_text(encoding="utf-8", errors="replace")
+    return ""
+
+
+class Changes:
+    def __init__(self, base: Tree, head: Tree) -> None:
+        self.base, self.head = base, head
+
+    @cached_property
+    def files(self) -> list[str]:
+        """The files that differ, or that only one tree has, by their paths from the top."""
+        if self.base.path == self.head.path:
+            return []
+        same, _, _ = filecmp.cmpfiles(self.base.path, self.head.path, self.base.files & self.head.files, shallow=False)
+        either = (self.base.files | self.head.files).difference(same)
+        return sorted(name for name in either if self._is_changed(name))
+
+    def _is_changed(self, name: str) -> bool:
+        before, after = self.base.path / name, self.head.path / name
+        if before.is_file() and after.is_file():  # One that the head ignores is a build product, or the same.
+            return name in self.head.files
+        return before.is_file() or after.is_file()
+
+    def texts(self, name: str) -> tuple[str, str]:
+        return text_of(self.base.path / name), text_of(self.head.path / name)
+
+    def functions_among(self, ran: Collection[tuple[str, int]]) -> list[str]:
+        """Name the changed code that ran, given the file and first line of each function that did in the head."""
+        found = []
+        for name in sorted({file for file, _ in ran}.intersection(self.files)):
+            places: dict[str, int] = {}
+            for line, function, first_line in self._changed_places(name):
+                if first_line is None or (name, first_line) in ran:
+                    places.setdefault(function, line)
+            found += [f"{function} ({name}:{line})" for function, line in places.items()]
+        return found
+
+    def _changed_places(self, name: str) -> Iterator[tuple[int, str, int | None]]:
+        """Yield each changed line of the head's file, with the name and first line of the function that it is in."""
+        before, after = self.texts(name)
+        try:
+            nodes = ast.walk(ast.parse(after))
+        except (SyntaxError, ValueError):
+            return
+        functions = [
+            (min(each.lineno for each in (node, *node.decorator_list)), node.end_lineno or node.lineno, node.name)
+            for node in nodes
+            if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        ]
+        lines = after.split("\n")
+        for tag, _, _, start, stop in difflib.SequenceMatcher(None, before.split("\n"), lines, False).get_opcodes():
+            if tag == "equal":
+                continue
+            # Lines that were only removed are charged to the line before them.
+            for line in range(start + 1, stop + 1) or [max(start, 1)]:
+                if around := [each for each in functions if each[0] <= line <= each[1]]:
+                    first_line, _, function = max(around)
+                    yield line, function, first_line
+                elif lines[line - 1].strip() and not lines[line - 1].lstrip().startswith("#"):
+                    yield line, "top level", None

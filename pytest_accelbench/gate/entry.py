@@ -1,0 +1,117 @@
+"""The evidence on one case, and the verdict that follows from it."""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from statistics import median
+
+from .._util.units import format_time
+from ..measure.sampling import Facts
+from ..results import Verdict
+from .decision import MEAN_TIME, Decision, Limits, Moved, Replicate, decide_both, moved_figures
+from .inputs import InputCheck
+from .messages import Profiled
+from .pairing import Sampled, paired, unpaired
+
+# After the time limit, a suspect gets more pairs up to this many.
+_MOST_PAIRS_OVER_TIME = 12
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What one side found of one case in one pair."""
+
+    facts: Facts
+    sampled: Sampled | None = None
+    profile: Profiled | None = None
+
+
+@dataclass
+class Entry:
+    """One row of the gate's report: a test, or one implementation in it."""
+
+    id: str
+    limits: Limits
+    inputs: InputCheck
+    decision: Decision = field(default_factory=lambda: Decision(Verdict.INCONCLUSIVE, "--accel-gate-time ran out"))
+    settled: bool = False
+    #: The last pair could not compare it, for a reason that the next may not have.
+    in_doubt: bool = False
+    #: One of each for every pair: the median times, and the mean times.
+    medians: list[Replicate] = field(default_factory=list)
+    means: list[Replicate] = field(default_factory=list)
+    base_samples: list[Sampled] = field(default_factory=list)
+    moved: Moved = field(default_factory=Moved)
+    #: For each operator, its share of the base's profile and of the head's, in each pair.
+    operators: dict[str, list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
+    #: The file and first line of each of the head's functions that it ran.
+    functions: set[tuple[str, int]] = field(default_factory=set)
+
+    @property
+    def is_suspect(self) -> bool:
+        """It may yet turn out red, so the time limit does not end it."""
+        slower = (self.decision.change or 0) >= self.limits.threshold
+        open_ = not self.settled and len(self.medians) < _MOST_PAIRS_OVER_TIME
+        return open_ and (slower or self.in_doubt or bool(self.moved.worse))
+
+    def settle(self, verdict: Verdict, reason: str) -> None:
+        """Give up on comparing. What the earlier pairs found stays beside the verdict."""
+        self.decision = dataclasses.replace(self.decision, verdict=verdict, reason=reason)
+        self.settled = True
+
+    def doubt(self, verdict: Verdict, reason: str) -> None:
+        """Settle, but only if the next pair fares no better."""
+        self.settle(verdict, reason)
+        self.settled, self.in_doubt = self.in_doubt, True
+
+    def weigh(self, base: Observation, head: Observation, cases: int, *, sequential: bool) -> None:
+        assert base.sampled
+        assert head.sampled
+        self.in_doubt = False
+        combine = unpaired if sequential else paired
+        self.medians.append(combine(base.sampled.slices, head.sampled.slices))
+        self.means.append(Replicate(math.log(head.sampled.mean / base.sampled.mean), 0.0))
+        self.base_samples.append(base.sampled)
+        already_worse = bool(self.moved.worse)
+        self.moved = Moved() if self.inputs.random_shapes else moved_figures(base.facts, head.facts, self.limits)
+        if base.profile and head.profile:
+            was, now = _shares(base.profile.operators), _shares(head.profile.operators)
+            for name in now:
+                self.operators[name].append((was.get(name, 0.0), now[name]))
+            self.functions |= head.profile.functions
+        self.decision = decide_both(self.medians, self.means, self.limits.threshold, cases)
+        self.settled = self.decision.verdict is not Verdict.INCONCLUSIVE
+        if self.moved.worse:
+            reason = ", ".join(self.moved.worse)
+            self.decision = dataclasses.replace(self.decision, verdict=Verdict.REGRESSED, reason=reason)
+            # Counts need no statistics, but one that depends on a race must not turn a test red: see it twice.
+            self.settled = already_worse
+
+    @property
+    def replicates(self) -> list[Replicate]:
+        """The pairs' results for the figure that the decision is about."""
+        return self.means if self.decision.figure == MEAN_TIME else self.medians
+
+    def times(self) -> tuple[float, float] | None:
+        """Return the base's time and the head's, if they were timed. Two separate medians would differ by drift."""
+        if self.decision.change is None:
+            return None
+        before = median(each.mean if self.decision.figure == MEAN_TIME else each.median for each in self.base_samples)
+        return before, before * (1 + self.decision.change)
+
+    def causes(self) -> list[str]:
+        # The verdict's reason already names the counts that got worse.
+        lines = [f"{'other counts' if self.moved.worse else 'counts'}: {', '.join(self.moved.other) or 'none moved'}"]
+        # The profiles are not paired, so they give only the shares, and the paired times give the seconds.
+        before, after = self.times() or (0, 0)
+        extras = {name: [now * after - was * before for was, now in each] for name, each in self.operators.items()}
+        growth = sorted(((median(each), name) for name, each in extras.items()), reverse=True)
+        slower = [f"{name} +{format_time(extra)}" for extra, name in growth[:4] if extra > max(0, growth[0][0] / 10)]
+        return [*lines, f"operators: {', '.join(slower)}"] if slower else lines
+
+
+def _shares(times: Mapping[str, float]) -> dict[str, float]:
+    total = sum(times.values()) or 1
+    return {name: seconds / total for name, seconds in times.items()}
