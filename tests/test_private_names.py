@@ -9,6 +9,7 @@ import pytest
 import torch
 from packaging.version import Version
 
+from pytest_accelbench._compat import dynamo
 from pytest_accelbench._compat import torch as torch_private
 from pytest_accelbench.backends import dispatcher
 
@@ -42,7 +43,9 @@ from pytest_accelbench.backends import dispatcher
         "torch._functorch.config:donated_buffer",
         "torch.compiler.config:cache_key_tag",
         "torch.distributed._functional_collectives:AsyncCollectiveTensor.wait",
+        "torch.cuda:_sleep",
         "torch.library:Library._destroy",
+        "torch._dynamo.utils:graph_break_reasons",
         "torch._dynamo.utils:guard_failures",
         "torch:_C._dispatch_keyset_full_after",
         "torch:_C._get_privateuse1_backend_name",
@@ -96,14 +99,14 @@ def test_a_tap_sees_its_operator_until_it_is_removed():
 def test_a_compiled_call_is_seen_with_its_function_and_backend():
     module, seen = torch.nn.ReLU(), []
     compiled = torch.compile(module, backend="aot_eager")
-    with torch_private.compiled_calls_seen(lambda fn, name: seen.append((torch_private.compiled_code_of(fn), name))):
+    with dynamo.compiled_calls_seen(lambda fn, name: seen.append((dynamo.compiled_code_of(fn), name))):
         compiled(torch.ones(2))
-        with torch_private.compiled_calls_unseen():
+        with dynamo.compiled_calls_unseen():
             compiled(torch.ones(2))
     assert seen == [(module.forward.__code__, "aot_eager")]
-    assert torch_private.has_compiled()
-    torch_private.reset_dynamo()
-    assert not torch_private.has_compiled()
+    assert dynamo.has_compiled()
+    dynamo.reset_dynamo()
+    assert not dynamo.has_compiled()
 
 
 def test_a_module_keeps_its_members_in_the_known_tables():

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-from .._compat.torch import reset_dynamo, without_donated_buffers
+from .._compat.dynamo import reset_dynamo
+from .._compat.torch import without_donated_buffers
 from ..backends.base import Backend
 from ..backends.determinism import deterministic
 from ..collection.cases import CaseSpec, resolve_compiler

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from .._compat.torch import OperatorSpy, force_eager, new_memory_poisoned
+from .._compat.dynamo import force_eager
+from .._compat.torch import OperatorSpy, new_memory_poisoned
 from ..backends.base import Backend
 from ..backends.cpu import CpuBackend
 from ..errors import AccelError

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from .._compat.torch import force_eager, new_memory_poisoned
+from .._compat.dynamo import force_eager
+from .._compat.torch import new_memory_poisoned
 from ..errors import AccelError
 from .accuracy import SEED, Expectation, disagreement
 from .comparison import Problem

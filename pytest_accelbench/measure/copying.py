@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from .._compat.torch import adopt_compiled_wrapper
+from .._compat.dynamo import adopt_compiled_wrapper
 from .._util.containers import map_leaves
 from .objects import BUILT_WHOLE, Contents, Node, closure_of, container_type, fill, walk
 from .tensors import alias_of

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from .._compat.torch import force_eager
+from .._compat.dynamo import force_eager
 from .._util.signature import arguments, signature
 from .._util.stats import median_interval
 from ..backends.work import Timer, Work

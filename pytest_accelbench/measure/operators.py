@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import flop_registry
 
-from .._compat.torch import OperatorSpy, force_eager, packet_of
+from .._compat.dynamo import force_eager
+from .._compat.torch import OperatorSpy, packet_of
 from ..backends.base import Backend
 from ..backends.work import Work
 from ..errors import AccelError

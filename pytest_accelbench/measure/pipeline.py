@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from .._compat.torch import compiled_anew, compiled_calls_unseen, eager_random_numbers, reset_dynamo, uses_dynamo
+from .._compat.dynamo import compiled_anew, compiled_calls_unseen, eager_random_numbers, reset_dynamo, uses_dynamo
 from .._util.stats import median_interval
 from ..backends.base import Backend
 from ..errors import AccelError

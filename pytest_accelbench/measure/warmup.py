@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from .._compat.torch import compiled_calls_seen, compiles_on_demand
+from .._compat.dynamo import compiled_calls_seen, compiles_on_demand
 from ..backends.counters import Counters, of_kind
 from ..backends.work import Work
 from ..errors import AccelError

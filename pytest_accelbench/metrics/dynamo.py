@@ -8,7 +8,8 @@ from inspect import iscode
 from pathlib import Path
 from typing import Any
 
-from .._compat.torch import (
+from .._compat.dynamo import (
+    GROUPS,
     broke_since_reset,
     compiled_calls_seen,
     compiled_code_of,
@@ -37,7 +38,7 @@ class DynamoMeter(Meter):
         return counters.get("frames", _NOTHING)["total"] + counters.get("stats", _NOTHING)["unique_graphs"]
 
     def read(self) -> Counters:
-        for name in ("stats", "graph_break", "unimplemented"):
+        for name in GROUPS:
             if (group := dynamo_counters().get(name)) is not None:
                 self._groups[id(group)] = name, group
         for record in dynamo_compilations():

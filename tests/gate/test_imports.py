@@ -111,7 +111,7 @@ def test_an_installed_copy_is_seen_from_tests_inside_the_package_in_a_worker_tha
     project.commit()
     project.costs("src/lib/__init__.py", a=2)
     shutil.copytree(project.path / "src/lib", elsewhere / "lib")
-    project.gate().refuses("Both sides imported lib from")
+    project.gate(fresh=True).refuses("Both sides imported lib from")
 
 
 def test_a_vendored_library_is_no_installed_copy(project, elsewhere):

@@ -54,7 +54,7 @@ def test_what_the_head_itself_varies_is_random(make):
     check = InputCheck(same_test=False)
     assert check.difference(call(x=make(1), n=1), call(x=make(2), n=1))
     assert check.difference(call(x=make(3), n=1), call(x=make(4), n=1)) is None
-    assert check.difference(call(x=make(5), n=1), call(x=make(6), n=2)) == "the inputs differ: n was 1 and is 2"
+    assert check.difference(call(x=make(5), n=2), call(x=make(6), n=1)) == "the inputs differ: n was 2 and is 1"
 
 
 def test_under_one_test_a_modules_shapes_are_the_codes_doing():

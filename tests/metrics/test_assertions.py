@@ -37,6 +37,9 @@ def test_dynamo_and_what_the_cpu_cannot_answer(run):
             torch.compile(lambda x: (x + 1, print(end=""), x * 2), backend="eager")(torch.ones(2))
             with fails("graph breaks: expected exactly 0, got 1\\n  .+"):
                 accel_metrics.assert_graph_breaks(equals=0)
+            with accel_metrics.record() as branching:
+                torch.compile(lambda x: x * 2 if x.sum() > 0 else x, backend="eager")(torch.ones(2))
+            branching.assert_graph_breaks(equals=1)
         def test_cpu(accel_metrics):
             accel_metrics.assert_no_fallbacks()
             accel_metrics.assert_transfers(to_device=0, to_host="0 MiB")
