@@ -120,6 +120,11 @@ def distribute_without_sending(values: torch.Tensor, mesh: Any, placements: Sequ
     return whole.redistribute(mesh, placements)
 
 
+def occupy_cuda_stream(seconds: float) -> None:
+    """Queue a kernel that spins for about that long. It counts cycles, so a slower clock makes it longer."""
+    torch.cuda._sleep(int(seconds * 2e9))
+
+
 def private_use_name() -> str:
     return torch._C._get_privateuse1_backend_name()
 

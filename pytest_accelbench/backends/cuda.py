@@ -1,22 +1,25 @@
 """CUDA, with its event and CUDA graph timers."""
 
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import torch
 
-from .._compat.torch import fp32_precisions_restored
+from .._compat.torch import fp32_precisions_restored, occupy_cuda_stream
 from ..errors import AccelError
 from .base import Backend
-from .work import Timer, Work
+from .work import DeviceTimer, Timer, Work
 
 DEVICE_FILES = Path("/dev")
-# Larger than any L2 cache, and slow enough to write that the host gets ahead of the GPU.
-_FLUSH_BYTES = 256 * 2**20
+_FLUSH_BYTES = 256 * 2**20  # Larger than any L2 cache.
+# CUDA queues about a thousand launches, which the host makes in less than this many seconds.
+_LONGEST_HOLD = 0.05
 
 
 class CudaBackend(Backend):
@@ -61,7 +64,7 @@ class CudaBackend(Backend):
 
     def timer(self, name: str, work: Work, clock: Callable[[], float]) -> Timer:
         if name == "events":
-            return _event_timer(work, torch.empty(_FLUSH_BYTES, dtype=torch.int8, device=self.device))
+            return _EventTimer(work, torch.empty(_FLUSH_BYTES, dtype=torch.int8, device=self.device))
         if name == "cudagraph":
             return _graph_timer(work)
         return super().timer(name, work, clock)
@@ -78,17 +81,61 @@ def _mean_span(before: Callable[[], object], run: Callable[[], object], spans: i
     return float(sum(start.elapsed_time(end) for start, end in events)) / 1e3 / spans
 
 
-def _event_timer(work: Work, flush: torch.Tensor) -> Timer:
-    def before() -> None:
-        if work.prepare:
-            work.prepare()
-        flush.zero_()
+class _EventTimer(DeviceTimer):
+    """Events around each call. The stream is held until the call is queued, or they would time the host's launches.
 
-    def timer(calls: int) -> float:
-        with work.context():
-            return _mean_span(before, work.run, calls)
+    The hold is a kernel of fixed length, so a call that waits for the GPU cannot deadlock on it.
+    """
 
-    return timer
+    def __init__(self, work: Work, flush: torch.Tensor, clock: Callable[[], float] = time.perf_counter) -> None:
+        self._work = work
+        self._flush = flush
+        self._clock = clock
+        self._hold = _LONGEST_HOLD
+        #: Of each call that was held: the host's time over the GPU's.
+        self._ratios: list[float] = []
+        self._blocks = False
+
+    def __call__(self, calls: int) -> float:
+        with self._work.context():
+            device_times, host_times = zip(*(self._call() for _ in range(calls)), strict=True)
+        self.host_time = sum(host_times) / calls
+        return float(sum(device_times)) / calls
+
+    def flags(self) -> tuple[str, ...]:
+        if self._blocks:
+            return ("blocking",)
+        return ("host-bound",) if self._ratios and median(self._ratios) > 1 else ()
+
+    def _call(self) -> tuple[float, float]:
+        if not self._blocks:
+            first_host_time = None
+            for hold in (self._hold, _LONGEST_HOLD):
+                device_time, host_time, was_held = self._span(hold)
+                first_host_time = first_host_time or host_time
+                if was_held:
+                    self._hold = min(_LONGEST_HOLD, 2 * host_time + 1e-4)
+                    self._ratios.append(host_time / device_time)
+                    return device_time, first_host_time
+            self._blocks = not self._ratios
+        device_time, host_time, _ = self._span(0.0)
+        return device_time, host_time
+
+    def _span(self, hold: float) -> tuple[float, float, bool]:
+        """Return the GPU's time and the host's, and whether the call was queued before the GPU began it."""
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        if self._work.prepare:
+            self._work.prepare()
+        self._flush.zero_()
+        occupy_cuda_stream(hold)
+        start.record()
+        began = self._clock()
+        self._work.run()
+        host_time = self._clock() - began
+        end.record()
+        was_held = not start.query()
+        torch.cuda.synchronize()
+        return start.elapsed_time(end) / 1e3, host_time, was_held
 
 
 def _graph_timer(work: Work) -> Timer:
@@ -107,13 +154,15 @@ def _graph_timer(work: Work) -> Timer:
     torch.cuda.synchronize()
 
     def capture(function: Callable[[], object], calls: int, pool: Any = None) -> torch.cuda.CUDAGraph:
-        graph = torch.cuda.CUDAGraph()
+        graph, before = torch.cuda.CUDAGraph(), torch.cuda.current_stream()
         try:
             with work.context(), torch.cuda.graph(graph, pool=pool, stream=stream):
                 for _ in range(calls):
                     function()
         except RuntimeError as error:
-            raise AccelError(f"The call cannot be captured ({error}). Use --accel-timer=events.") from error
+            torch.cuda.set_stream(before)  # A failed capture leaves its own stream current.
+            cause = str(error.__context__ or error).partition("\n")[0]
+            raise AccelError(f"The call cannot be captured ({cause}). Use --accel-timer=events.") from error
         return graph
 
     if work.prepare:

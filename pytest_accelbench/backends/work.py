@@ -14,6 +14,19 @@ from .._util import patching
 Timer = Callable[[int], float]
 
 
+class DeviceTimer:
+    """A timer that leaves out the host's time to launch the work, and so has that to report too."""
+
+    #: The seconds that the host took for a call of the latest sample.
+    host_time = 0.0
+
+    def __call__(self, calls: int) -> float:
+        raise NotImplementedError
+
+    def flags(self) -> tuple[str, ...]:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Work:
     """One call as a timer sees it."""

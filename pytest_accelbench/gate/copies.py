@@ -31,7 +31,9 @@ class Copies:
             return self._built_from(file, module, loaded)
         for original in self._originals(file, module):
             package = self._package_of(original)
-            if str(package) not in loaded and str(package / "__init__.py") not in loaded:  # Otherwise it is vendored.
+            # A library that the project has vendored is loaded from the tree too, under another name.
+            is_loaded = str(package) in loaded or str(package / "__init__.py") in loaded
+            if not is_loaded or module.partition(".")[0] == package.stem:
                 inside = (name for name in self._changes.files if PurePath(name).is_relative_to(package))
                 if changed := next((name for name in inside if not is_prose(name)), None):
                     return changed

@@ -135,7 +135,8 @@ def decide_both(medians: Sequence[Replicate], means: Sequence[Replicate], thresh
     if by_median.change >= max(threshold, by_mean.change / 2):  # Every call is slower, which the median will show.
         return by_median
     if by_mean.verdict is Verdict.REGRESSED:
-        reason = f"some calls are much slower: the mean is {by_mean.change:+.0%} and the median {by_median.change:+.0%}"
+        both = f"the mean is {by_mean.change:+.0%} and the median {by_median.change:+.0%}"
+        reason = f"some calls, or the host's launches, are slower: {both}"
         return dataclasses.replace(by_mean, reason=reason, figure=MEAN_TIME)
     return dataclasses.replace(by_mean, figure=MEAN_TIME)
 

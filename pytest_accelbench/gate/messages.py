@@ -101,6 +101,7 @@ class TimeSlice(Message):
 class SliceTimed(Message):
     #: Of the slice's samples, in seconds a call.
     median: float
+    #: Here a call counts the host's time to launch it, if the timer leaves that out and it is the longer.
     mean: float
 
 

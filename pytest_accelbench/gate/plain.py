@@ -23,6 +23,7 @@ _COLD_COST = 2e-3
 
 class PlainCall:
     key = ""
+    host_time = 0.0
 
     def __init__(
         self,
@@ -126,6 +127,7 @@ class Recorded:
     """A call that pytest-benchmark's own loop has timed. It repeats that time, and is not made again."""
 
     key = ""
+    host_time = 0.0
 
     def __init__(self, seconds: float, target: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self._seconds = seconds

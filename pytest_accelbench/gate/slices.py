@@ -55,9 +55,11 @@ def serve(
                 return Profiled(by_key[key].operators(), _functions_run(by_key[key], roots, coordination))
             case TimeSlice(key, calls, count, core):
                 _move_to(core)
-                samples = timing([coordination.time(by_key[key], calls) for _ in range(count)], calls, sampling).samples
+                target = by_key[key]
+                times = [(coordination.time(target, calls), target.host_time) for _ in range(count)]
+                samples = timing([seconds for seconds, _ in times], calls, sampling).samples
                 taken.setdefault(key, Timing([], calls)).samples.extend(samples)
-                return SliceTimed(float(median(samples)), fmean(samples))
+                return SliceTimed(float(median(samples)), fmean(map(max, times)))
         raise UnexpectedMessage(request)
 
     connection.send(AtBenchmark({key: target.facts() for key, target in by_key.items()}))

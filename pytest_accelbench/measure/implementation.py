@@ -16,7 +16,7 @@ import torch
 from .._compat.dynamo import force_eager
 from .._util.signature import arguments, signature
 from .._util.stats import median_interval
-from ..backends.work import Timer, Work
+from ..backends.work import DeviceTimer, Timer, Work
 from ..errors import AccelError
 from ..metrics.recorder import Recorder, listing
 from ..results import Measurement
@@ -75,6 +75,7 @@ class Implementation:
         #: What is in force beyond the case's own settings.
         self.settings = config.mode.precision.ambient_settings()
         self._calls = 0
+        self.host_time = 0.0
         self._prepares = False
         compiled = fn
         if config.compiler != "eager":
@@ -223,6 +224,8 @@ class Implementation:
                     "\nKeep shapes and Python values the same from call to call."
                 )
             self._calls += calls
+            if isinstance(self._timer, DeviceTimer):
+                self.host_time = self._timer.host_time
             if self.key:
                 self._undo()
             return seconds
@@ -279,12 +282,13 @@ class Implementation:
         figures = dataclasses.replace(self._figures, notes=notes)
         if timing is None:
             return figures
+        timer = vars(self).get("_timer")
         return dataclasses.replace(
             figures,
             median=median(timing.samples),
             interval=median_interval(timing.samples, self._config.sampling.confidence),
             samples=tuple(timing.samples),
-            flags=(*timing.flags, *figures.flags),
+            flags=(*timing.flags, *figures.flags, *(timer.flags() if isinstance(timer, DeviceTimer) else ())),
         )
 
 

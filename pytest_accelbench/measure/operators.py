@@ -102,8 +102,16 @@ class OperatorCounter:
         if formula and any(map(_is_sparse, tensors)):  # The formulas go by shape.
             self._all_counted = False
         elif formula and namespace != "higher_order":
-            self._flops += int(formula(*args, **kwargs, out_val=result))
+            self._count_flops(formula, args, kwargs, result)
         elif namespace not in _NO_ARITHMETIC and (namespace != "aten" or _HEAVY.search(name)):
+            self._all_counted = False
+
+    def _count_flops(self, formula: Any, args: Any, kwargs: Any, result: Any) -> None:
+        # CUDA's products take an `out_dtype`, which the formulas have no place for.
+        operands = [each for each in args if not isinstance(each, torch.dtype)]
+        try:
+            self._flops += int(formula(*operands, **kwargs, out_val=result))
+        except (TypeError, ValueError, AssertionError):
             self._all_counted = False
 
 

@@ -65,6 +65,8 @@ class Timeable(Protocol):
 
     #: Its name within a comparison, or "" if it is alone.
     key: str
+    #: The host's seconds for a call of the latest sample, where the timer leaves them out. Otherwise 0.
+    host_time: float
 
     def time(self, calls: int) -> float:
         """Make that many calls and return the seconds that one took."""

@@ -1,5 +1,6 @@
 """Is a tensor close enough? The allowance follows the reference's own error against float64."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -9,6 +10,7 @@ from .tensors import same_bits
 # How many times the reference's own error is allowed, and how many epsilons besides. Coarse types accumulate in
 # float32 and round once. Wider ones round at every step of a sum, so its order alone changes the error tenfold.
 _COARSE, _WIDE = (4, 1), (16, 128)
+_LARGE = 2**20
 
 
 @dataclass(frozen=True)
@@ -19,9 +21,18 @@ class Tolerance:
     atol: float | None = None
     #: Where the reference's own error is not known, this many floors stand in for it.
     blind_floors: int = 4
+    #: Where to compare large tensors. In float64 on the host, a language model's take a minute.
+    device: torch.device | None = None
 
     def breach(self, actual: torch.Tensor, reference: torch.Tensor, judge: torch.Tensor | None) -> str | None:
         """Describe the worst disagreement beyond the allowance, if there is one. All three are on the host."""
+        if self.device and actual.numel() >= _LARGE:
+            with suppress(torch.OutOfMemoryError):
+                there = None if judge is None else judge.to(self.device)
+                return self._breach(actual.to(self.device), reference.to(self.device), there)
+        return self._breach(actual, reference, judge)
+
+    def _breach(self, actual: torch.Tensor, reference: torch.Tensor, judge: torch.Tensor | None) -> str | None:
         if actual.shape != reference.shape:
             return f"has shape {list(actual.shape)}, expected {list(reference.shape)}"
         if not actual.numel():

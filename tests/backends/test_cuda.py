@@ -15,13 +15,17 @@ from pytest_accelbench.errors import AccelError
 
 @pytest.fixture
 def gpu(monkeypatch):
-    """A stream that has a clock in milliseconds, and records kernels while a graph is being captured."""
-    state = SimpleNamespace(now=0.0, capturing=None, synchronized=False)
+    """A host and a stream, each with a clock in milliseconds. The stream records kernels during a capture."""
+    state = SimpleNamespace(now=0.0, host=0.0, capturing=None, synchronized=False)
 
-    def launch(milliseconds):
+    def synchronize():
+        state.host, state.synchronized = max(state.host, state.now), True
+
+    def launch(milliseconds, on_host=0.0):
         state.synchronized = False
+        state.host += on_host
         if state.capturing is None:
-            state.now += milliseconds
+            state.now = max(state.now, state.host) + milliseconds
         else:
             state.capturing.append(milliseconds)
 
@@ -30,7 +34,10 @@ def gpu(monkeypatch):
             assert enable_timing
 
         def record(self):
-            self.at = state.now
+            self.at = max(state.now, state.host)
+
+        def query(self):
+            return self.at <= state.host
 
         def elapsed_time(self, end):
             assert state.synchronized
@@ -52,17 +59,31 @@ def gpu(monkeypatch):
     stream = SimpleNamespace(wait_stream=lambda other: None)
     names = {"Event": Event, "CUDAGraph": Graph, "graph": capture, "stream": nullcontext}
     names |= {"Stream": lambda: stream, "current_stream": lambda: stream}
-    for name, value in {**names, "synchronize": lambda: setattr(state, "synchronized", True)}.items():
+    for name, value in {**names, "synchronize": synchronize, "_sleep": lambda cycles: launch(cycles / 2e6)}.items():
         monkeypatch.setattr(torch.cuda, name, value)
     state.launch = launch
     return state
 
 
+def event_timer(gpu, *work):
+    return cuda._EventTimer(Work(*work), SimpleNamespace(zero_=lambda: gpu.launch(0.1)), lambda: gpu.host / 1000)
+
+
 def test_events_leave_out_the_flush_and_the_preparation(gpu):
-    flush = SimpleNamespace(zero_=lambda: gpu.launch(100))
-    timer = cuda._event_timer(Work(lambda: gpu.launch(2), lambda: gpu.launch(30)), flush)
-    assert timer(3) == pytest.approx(0.002)
-    assert gpu.now == 3 * 132
+    timer = event_timer(gpu, lambda: gpu.launch(2), lambda: gpu.launch(30))
+    assert (timer(3), timer.flags()) == (pytest.approx(0.002), ())
+
+
+def test_events_leave_out_the_hosts_launches_and_say_when_they_take_longer(gpu):
+    delays = iter([1, 1, 9, 1, 1])  # The third outlasts its hold, and is made again.
+    timer = event_timer(gpu, lambda: [gpu.launch(0.01, on_host=each) for each in (1, next(delays))])
+    assert (timer(4), timer.flags()) == (pytest.approx(0.00002), ("host-bound",))
+    assert timer.host_time == pytest.approx(0.004)
+
+
+def test_a_call_that_waits_for_the_gpu_is_timed_with_its_gaps(gpu):
+    timer = event_timer(gpu, lambda: (gpu.launch(2), torch.cuda.synchronize(), gpu.launch(2, on_host=1)))
+    assert (timer(3), timer.flags()) == (pytest.approx(0.005), ("blocking",))
 
 
 @pytest.mark.parametrize("prepared", [False, True])

@@ -36,10 +36,16 @@ def test_peak_memory_and_flops_are_the_calls_own(run):
             assert measured.flops == 16 and len(runs) > len(measured.samples)
         @pytest.mark.parametrize("fn", [torch.sin, lambda x: torch.linalg.inv(x @ x)], ids=["none", "partly"])
         def test_unknown(accelbench, fn): assert accelbench(fn, torch.eye(2)).flops is None
+        def test_out_dtype():
+            from pytest_accelbench.backends.work import Work
+            from pytest_accelbench.measure.operators import OperatorCounter
+            if torch.__version__ >= "2.9":  # Meta tensors reach an overload that only CUDA has.
+                x = torch.ones(2, 2, device="meta", dtype=torch.float16)
+                assert OperatorCounter(Work(lambda: torch.addmm(x, x, x, torch.float32)), None).flops == 16
         def test_declared(accelbench):
             measured = accelbench.using(flops=7, bytes="1KiB")(int)
             assert measured.flops == 7 and measured.gbps == 1024 / measured.median / 1e9
-    """).passes(14)
+    """).passes(15)
 
 
 def test_profiles_have_safe_and_unique_names(run, pytester):

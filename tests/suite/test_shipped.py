@@ -58,6 +58,8 @@ def test_compiled_cases_pass_with_inductor(run):
 def test_the_portable_spmd_tests_pass_on_dtensor(run):
     ran = run(None, *SUITE, "-m", "spmd", "-k", "not uploads").passes(11)
     assert len(ran.rows) == 3
+    alone = run(None, *SUITE, "-m", "spmd", "-k", "geglu or two_axes", "--accel-device-count=1")
+    assert (alone.status, list(alone.outcomes().values())) == (0, ["skipped"] * 3)
 
 
 @pytest.mark.xla
