@@ -101,8 +101,8 @@ class Reference:
         coarse = 2**-10 if precision.name == "tf32" else 0.0
         if precision.autocasts:
             coarse = torch.finfo(precision.dtype).eps
-        device = self.mode.backend.device  # Only CUDA's float64 is known to be both there and right.
-        return Tolerance(coarse, self.rtol, self.atol, device=device if device.type == "cuda" else None)
+        backend = self.mode.backend  # Only CUDA's float64 is known to be both there and right.
+        return Tolerance(coarse, self.rtol, self.atol, on=backend if backend.device_type == "cuda" else None)
 
 
 class Expectation:

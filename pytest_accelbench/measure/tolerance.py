@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from ..backends.base import Backend
 from .tensors import same_bits
 
 # How many times the reference's own error is allowed, and how many epsilons besides. Coarse types accumulate in
@@ -22,14 +23,15 @@ class Tolerance:
     #: Where the reference's own error is not known, this many floors stand in for it.
     blind_floors: int = 4
     #: Where to compare large tensors. In float64 on the host, a language model's take a minute.
-    device: torch.device | None = None
+    on: Backend | None = None
 
     def breach(self, actual: torch.Tensor, reference: torch.Tensor, judge: torch.Tensor | None) -> str | None:
         """Describe the worst disagreement beyond the allowance, if there is one. All three are on the host."""
-        if self.device and actual.numel() >= _LARGE:
-            with suppress(torch.OutOfMemoryError):
-                there = None if judge is None else judge.to(self.device)
-                return self._breach(actual.to(self.device), reference.to(self.device), there)
+        if self.on and actual.numel() >= _LARGE:
+            with suppress(torch.OutOfMemoryError), self.on.meter.unseen():
+                device = self.on.device
+                there = None if judge is None else judge.to(device)
+                return self._breach(actual.to(device), reference.to(device), there)
         return self._breach(actual, reference, judge)
 
     def _breach(self, actual: torch.Tensor, reference: torch.Tensor, judge: torch.Tensor | None) -> str | None:
