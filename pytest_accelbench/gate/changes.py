@@ -83,7 +83,7 @@ class Changes:
         """Yield each changed line of the head's file, with the name and first line of the function that it is in."""
         before, after = self.texts(name)
         try:
-            nodes = ast.walk(ast.parse(after))
+            nodes = list(ast.walk(ast.parse(after)))
         except (SyntaxError, ValueError):
             return
         functions = [
@@ -91,12 +91,14 @@ class Changes:
             for node in nodes
             if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
         ]
+        lambdas = [(node.lineno, node.end_lineno or node.lineno) for node in nodes if isinstance(node, ast.Lambda)]
         lines = after.split("\n")
         for tag, _, _, start, stop in difflib.SequenceMatcher(None, before.split("\n"), lines, False).get_opcodes():
             if tag == "equal":
                 continue
             # Lines that were only removed are charged to the line before them.
             for line in range(start + 1, stop + 1) or [max(start, 1)]:
+                yield from ((line, "<lambda>", first) for first, last in lambdas if first <= line <= last)
                 if around := [each for each in functions if each[0] <= line <= each[1]]:
                     first_line, _, function = max(around)
                     yield line, function, first_line

@@ -138,7 +138,7 @@ def test_rare_stalls_and_a_flaky_base(project, tmp_path):
                 scripted.spend(0.002 if next(calls) % every else 0.002 * {0})
             return work
         def steady():
-            scripted.spend(0.002 * {0})
+            return lambda: scripted.spend(0.002 * {0})
     """
     project.write(
         "test_it.py",
@@ -151,7 +151,7 @@ def test_rare_stalls_and_a_flaky_base(project, tmp_path):
             if lib.unused() == 1:
                 with open({str(tmp_path / "runs")!r}, "a") as runs: print(file=runs)
                 assert os.path.getsize(runs.name) != 2
-            benchmark(lib.steady)
+            benchmark(lib.steady())
     """,
     )
     project.write("lib.py", library.format(1))
@@ -160,7 +160,7 @@ def test_rare_stalls_and_a_flaky_base(project, tmp_path):
     ran = project.gate()
     for every in (5, 20):
         ran.fails(f"test_stall[{every}]", "regressed mean time +", "and the median +0%", "work (lib.py:7)")
-    ran.fails("test_flaky", "over 3 process pairs", "changed code that it ran: steady (lib.py:10)\n")
+    ran.fails("test_flaky", "over 3 process pairs", "changed code that it ran: <lambda> (lib.py:10)\n")
     assert (tmp_path / "runs").read_text() == "\n" * 4
 
 
@@ -218,6 +218,7 @@ def test_our_own_cases_with_counts_and_several_rows(project):
     ran = project.gate()
     ran.fails("test_memory", "regressed peak_memory +100.0%", "peak_memory 1 MiB -> 2 MiB", "ops 1 -> 2", "operators: ")
     ran.fails("test_compare", "b: regressed +100.0%")
+    ran.fails("test_memory", "changed code that it ran: top level (test_torch.py:3)")
     assert list(ran.verdicts.values()) == ["regressed", "regressed", "unchanged", "unchanged"], ran.output
     assert len(ran.rows) == 4
 
