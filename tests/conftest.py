@@ -48,6 +48,8 @@ def pytest_runtest_makereport(item):
 def _own_host(monkeypatch, tmp_path_factory):
     """Give each test's runs their own locks, and nothing of the run that they are inside."""
     monkeypatch.setenv("ACCELBENCH_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
+    # Plugins that come with the tests' own dependencies would double the time that each process takes to start.
+    monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:anyio -p no:hypothesispytest -p no:huggingface_hub")
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     for name in [name for name in os.environ if name.startswith("PYTEST_XDIST")]:
@@ -131,7 +133,7 @@ def run(pytester, tmp_path_factory):
         if source:
             (pytester.path / "test_it.py").write_text(prelude + textwrap.dedent(source))
         files = f"--junitxml={directory / 'junit.xml'}", f"--benchmark-json={directory / 'rows.json'}"
-        args = ("-p", "scripted", "-p", "no:hypothesispytest", "--benchmark-max-time=0.005", *files, *args)
+        args = ("-p", "scripted", "--benchmark-max-time=0.005", *files, *args)
         os.chdir(cwd or pytester.path)
         if fresh or via:
             result = pytester.run(sys.executable, *via, "-m", "pytest", *args, timeout=900)

@@ -21,7 +21,7 @@ def test_either_tree_may_be_any_commit(project, monkeypatch):
         project.costs("src/lib.py", **costs)
         project.commit()
     monkeypatch.setenv("PYTHONPATH", str(project.path / "src"), prepend=os.pathsep)
-    launch = Launch(["-p", "scripted", "-p", "no:hypothesispytest"], project.path, dict(os.environ), Options())
+    launch = Launch(["-p", "scripted"], project.path, dict(os.environ), Options())
     with checked_out(project.path, "HEAD~2") as base, checked_out(project.path, "HEAD~1") as head:
         comparison = compare(base, head, Selection(launch, project.path, project.path))
     found = {name.partition("::")[2]: each for name, each in comparison.judgements.items()}
