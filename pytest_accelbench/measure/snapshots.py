@@ -27,16 +27,15 @@ class Snapshot(Protocol):
 
 
 class Bindings:
-    """Which objects a container or an instance holds."""
+    """Which objects a container or an instance holds. A tensor's gradient is left to `Gradient`."""
 
-    def __init__(self, owner: object, *, grads: bool) -> None:
+    def __init__(self, owner: object) -> None:
         self._owner = owner
-        self._grads = grads or not isinstance(owner, torch.Tensor)
         self._contents = self._now()
 
     def _now(self) -> Contents:
         contents = contents_of(self._owner) or Contents()
-        if not self._grads:
+        if isinstance(self._owner, torch.Tensor):
             contents.attributes.pop("grad", None)
         return contents
 
@@ -48,6 +47,19 @@ class Bindings:
 
     def restore(self) -> None:
         fill(self._owner, self._contents)
+
+
+class Gradient:
+    """Which tensor is a leaf's gradient."""
+
+    def __init__(self, leaf: torch.Tensor) -> None:
+        self._leaf, self._grad = leaf, leaf.grad
+
+    def changed(self) -> bool:
+        return not self._leaf.is_leaf or self._leaf.grad is not self._grad
+
+    def restore(self) -> None:
+        self._leaf.grad = self._grad
 
 
 class Layout:

@@ -11,7 +11,7 @@ from .._compat.torch import is_fully_sharded
 from ..errors import AccelError
 from . import snapshots
 from .objects import BUILT_WHOLE, Node, walk
-from .snapshots import Accessed, Bindings, Layout, Leaf, Progress, Snapshot, Values
+from .snapshots import Accessed, Bindings, Gradient, Layout, Leaf, Progress, Snapshot, Values
 
 __tracebackhide__ = True
 
@@ -49,7 +49,7 @@ class State:
         nodes = list({id(node.value): node for node in found}.values())
         going_on = _going_on(nodes, stepped=stepped)
         self._parts = [
-            _Part(node.path, node.value, snapshot, id(node.value) in going_on)
+            _Part(node.path, node.value, snapshot, id(node.value) in going_on and not isinstance(snapshot, Gradient))
             for node in nodes
             for snapshot in _snapshots(node, grads=grads, weights=weights, on_host=on_host)
         ]
@@ -123,12 +123,14 @@ def _snapshots(node: Node, *, grads: bool, weights: bool, on_host: bool) -> list
     found: list[Snapshot] = []
     # DDP's own attributes mirror its reducer, which cannot be rewound.
     if node.contents and not isinstance(value, (*BUILT_WHOLE, DistributedDataParallel)):
-        found.append(Bindings(value, grads=grads))
+        found.append(Bindings(value))
     if isinstance(value, torch.Tensor):
         if value.is_leaf:
             found.append(Leaf(value))
         if weights or not isinstance(value, torch.nn.Parameter):
             found += snapshots.of_tensor(value, on_host=on_host)
+        if grads and value.is_leaf and node.contents:
+            found.append(Gradient(value))
     elif snapshot := snapshots.of_opaque(value):
         found.append(snapshot)
     return found
@@ -138,7 +140,10 @@ def _going_on(nodes: list[Node], *, stepped: bool) -> set[int]:
     found: set[int] = set()
     for value in (node.value for node in nodes):
         if isinstance(value, torch.optim.Optimizer | torch.optim.lr_scheduler.LRScheduler):
-            found |= {id(node.value) for node in walk(value, skip=lambda each: isinstance(each, torch.nn.Module))}
+            held = [node.value for node in walk(value, skip=lambda each: isinstance(each, torch.nn.Module))]
+            # Gradients are what a step is given, so each one has to find the same.
+            gradients = {id(each.grad) for each in held if isinstance(each, torch.Tensor) and each.is_leaf}
+            found |= set(map(id, held)) - gradients
         elif isinstance(value, torch.nn.Module) and getattr(value, "track_running_stats", False):
             found |= {id(buffer) for name, buffer in value.named_buffers(recurse=False) if name in _STATISTICS}
         elif stepped and isinstance(value, torch.nn.Parameter) and value.requires_grad:

@@ -323,3 +323,19 @@ def test_hugging_face_caches_and_generate(run):
         """,
         prelude=PRELUDE,
     ).passes(5)
+
+
+def test_every_step_of_an_optimizer_finds_the_same_gradients(run):
+    run("""
+        @pytest.mark.parametrize("to_none", [True, False])
+        def test_a(accelbench, to_none):
+            weight, found, weights = torch.nn.Parameter(torch.zeros(1)), set(), set()
+            weight.grad = torch.ones(1)
+            def step(optimizer):
+                found.add(weight.grad is not None and weight.grad.item())
+                weights.add(weight.item())
+                optimizer.step()
+                optimizer.zero_grad(to_none)
+            accelbench(step, torch.optim.SGD([weight], 1))
+            assert found == {1} and len(weights) > 2 and (weight.item(), weight.grad.item()) == (0, 1)
+    """).passes(2)
