@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,11 +18,13 @@ from ..errors import AccelError
 from .comparison import Comparison, Problem
 from .effects import Effects, observe, tensors_of
 from .inputs import Arguments, Inputs
+from .operators import Lineage
 from .placing import Placer, listed_tensors
 from .precision import Precision
 from .seeding import seeded
 from .step import Mode, Step, Upstream
 from .tolerance import Tolerance
+from .variations import OF_FLOATS, OF_INTEGERS
 
 __tracebackhide__ = True
 
@@ -95,6 +97,16 @@ class Reference:
                 step.fn(*step.inputs.args, **step.inputs.kwargs)
         return {path for path, tensor in tensors.items() if id(tensor) in used}
 
+    def product_among(self, arguments: Arguments, positions: Collection[int]) -> str | None:
+        """Name a product that it computes from the floating inputs at `positions`, and from no other input."""
+        with self._step(arguments, self.on, self.mode.precision.name, SEED) as step:
+            inputs = [*OF_FLOATS[0].targets(step.inputs), *OF_INTEGERS[0].targets(step.inputs)]
+            others = [each for at, each in enumerate(inputs) if at not in positions]
+            lineage = Lineage((inputs[at] for at in positions), others)
+            with OperatorSpy(lineage.seen), torch.no_grad(), step.mode.precision.autocast():
+                step.fn(*step.inputs.args, **step.inputs.kwargs)
+        return lineage.product
+
     @cached_property
     def tolerance(self) -> Tolerance:
         precision = self.mode.precision
@@ -160,9 +172,9 @@ class Expectation:
         self, actual: Effects, parameters: dict[str, torch.Tensor], judge: Effects | None = None
     ) -> Comparison:
         tolerance = self.reference.tolerance
-        return Comparison(self.label, actual, self.effects, judge, tolerance, parameters, self._reads, self._unstable)
+        return Comparison(self.label, actual, self.effects, judge, tolerance, parameters, self.reads, self._unstable)
 
-    def _reads(self, path: str) -> bool:
+    def reads(self, path: str) -> bool:
         if self._paths_used is None:
             self._paths_used = self.reference.paths_used(self._arguments)
         return path in self._paths_used

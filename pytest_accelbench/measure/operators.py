@@ -14,7 +14,7 @@ from ..backends.base import Backend
 from ..backends.work import Work
 from ..errors import AccelError
 from .placing import listed_tensors
-from .tensors import ORDINARY_FLOATS
+from .tensors import ORDINARY_FLOATS, address_of
 
 __tracebackhide__ = True
 
@@ -24,6 +24,8 @@ _NO_ARITHMETIC = {"profiler", "prim", "prims", "c10d", "_c10d_functional", "_dte
 _HEAVY = re.compile(
     r"m[mv]_?$|mm_reduce|matmul|dot$|conv(?!ert)|attention|transformer|rnn|lstm|gru|linalg_(?!vector)|fft|linear$|cdist"
 )
+_PRODUCT = re.compile(r"m[mv]_?$|matmul|convolution|attention")
+_WITH_A_SUMMAND = {"addmm", "addmv", "addbmm", "baddbmm"}
 
 
 class OperatorCounter:
@@ -113,6 +115,30 @@ class OperatorCounter:
             self._flops += int(formula(*operands, **kwargs, out_val=result))
         except (TypeError, ValueError, AssertionError):
             self._all_counted = False
+
+
+class Lineage:
+    """Follows a call's operators, to find a product that has some of `among` behind it and none of `others`."""
+
+    def __init__(self, among: Iterable[torch.Tensor], others: Iterable[torch.Tensor]) -> None:
+        # What lies behind each piece of memory: `True` for one of `among`, and `False` for one of `others`.
+        self._behind = {_memory(each): {True} for each in among} | {_memory(each): {False} for each in others}
+        self.product: str | None = None
+
+    def seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
+        operands = _tensors((*args, *kwargs.values()))
+        sources = [self._behind.get(_memory(each), set()) for each in operands]
+        behind = set().union(*sources)
+        name = packet_of(operator).__name__
+        factors = set().union(*sources[1:3]) if name in _WITH_A_SUMMAND else behind
+        if factors == {True} and _PRODUCT.search(name):
+            self.product = self.product or name
+        for tensor in _tensors((result,)):
+            self._behind[_memory(tensor)] = behind
+
+
+def _memory(tensor: torch.Tensor) -> int:
+    return address_of(tensor) or id(tensor)
 
 
 def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:

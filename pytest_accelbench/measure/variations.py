@@ -59,15 +59,27 @@ class Variation:
     def applied(self, inputs: Inputs, backend: Backend) -> Iterator[None]:
         targets = self.targets(inputs)
         with backend.meter.unseen():
-            before = [set_aside(target) for target in targets]
+            copies = map(set_aside, targets)
             # Most operators are missing for float8.
-            wide = [each.float() if each.is_floating_point() and each.itemsize == 1 else each for each in before]
-            _write(targets, [self.change(each) for each in wide], backend)
-        try:
+            wide = (each.float() if each.is_floating_point() and each.itemsize == 1 else each for each in copies)
+            values = [self.change(each) for each in wide]
+        with holding(targets, values, backend):
+            del values
             yield
-        finally:
-            with backend.meter.unseen():
-                _write(targets, before, backend)
+
+
+@contextmanager
+def holding(targets: list[torch.Tensor], values: list[torch.Tensor], backend: Backend) -> Iterator[None]:
+    with backend.meter.unseen():
+        before = [set_aside(target) for target in targets]
+    try:
+        with backend.meter.unseen():
+            _write(targets, values, backend)
+        del values  # The call may need the room.
+        yield
+    finally:
+        with backend.meter.unseen():
+            _write(targets, before, backend)
 
 
 def _shrunk_and_rolled(values: torch.Tensor) -> torch.Tensor:
@@ -77,7 +89,7 @@ def _shrunk_and_rolled(values: torch.Tensor) -> torch.Tensor:
 #: The first changes the most.
 OF_FLOATS = Variation(_shrunk_and_rolled), Variation(_shrunk), Variation(_rolled)
 OF_INTEGERS = Variation(_rolled, floating=False), Variation(_shrunk, floating=False)
-OF_ONE_INPUT = tuple(Variation(change, only=at) for at in range(_MOST_SINGLES) for change in (_shrunk, _rolled))
+OF_EACH_INPUT = tuple((Variation(_shrunk, only=at), Variation(_rolled, only=at)) for at in range(_MOST_SINGLES))
 
 
 def _arrays(inputs: Inputs) -> list[torch.Tensor]:

@@ -81,7 +81,8 @@ def test_backward_is_checked_from_every_output(run):
         def test_an_input_in_an_object(accelbench):
             fails(accelbench, "gradient of box.x", lambda box: box.x.sin(), lambda box: flat(box.x.sin()), Box(x=torch.randn(8)))
         def test_an_output_that_the_kernel_does_not_differentiate(accelbench):
-            passes(accelbench, lambda x: (x * 2, x.sin()), lambda x: (x * 2, x.sin().detach()), torch.randn(8), loss=lambda both: both[0].sum())
+            notes = passes(accelbench, lambda x: (x * 2, x.sin()), lambda x: (x * 2, x.sin().detach()), torch.randn(8), loss=lambda both: both[0].sum())
+            assert "output[1] is detached" in notes
         """,
         prelude=PRELUDE,
     ).passes(5)
@@ -129,9 +130,9 @@ def test_other_values_break_no_sound_kernel(run):
     run(
         """
         def test_assumes_a_triangle(accelbench):
-            assert not passes(accelbench, torch.mm, lambda a, b: a.tril() @ b, torch.randn(8, 8).tril(), torch.randn(8, 8))
+            assert "relies on" in passes(accelbench, torch.mm, lambda a, b: a.tril() @ b, torch.randn(8, 8).tril(), torch.randn(8, 8))
         def test_assumes_probabilities(accelbench):
-            assert not passes(accelbench, lambda p: p / p.sum(1, keepdim=True), torch.clone, torch.rand(4, 8).softmax(1))
+            assert "relies on" in passes(accelbench, lambda p: p / p.sum(1, keepdim=True), torch.clone, torch.rand(4, 8).softmax(1))
         def test_refuses_other_values(accelbench):
             def fn(x):
                 assert x.tolist() == [1, 2]
@@ -201,3 +202,86 @@ def test_both_sides_draw_the_same_random_numbers(run):
         """,
         prelude=PRELUDE,
     ).passes(5)
+
+
+def test_a_remembered_intermediate_fails(run):
+    run(
+        """
+        import functools
+        def in_a_dict(fn):
+            kept = {}
+            return lambda x: kept[0] if kept else kept.setdefault(0, fn(x))
+        def in_a_cell(fn):
+            kept = None
+            def once(x):
+                nonlocal kept
+                kept = fn(x) if kept is None else kept
+                return kept
+            return once
+        def in_a_global(fn):
+            globals().pop("KEPT", None)
+            def once(x):
+                global KEPT
+                try: return KEPT
+                except NameError: KEPT = fn(x)
+                return KEPT
+            return once
+        @pytest.mark.parametrize("keep", [in_a_dict, in_a_cell, in_a_global, functools.cache])
+        @pytest.mark.parametrize("part, rest", [(torch.argsort, torch.take), (lambda x: float(x.sum()), torch.add)])
+        def test_unmoved_by_one_variation(accelbench, keep, part, rest):
+            kept = keep(part)
+            fails(accelbench, "has kept", lambda x: rest(x, part(x)), lambda x: rest(x, kept(x)), torch.rand(8))
+        def test_from_integers(accelbench):
+            kept = in_a_dict(torch.clone)
+            fails(accelbench, "has kept", torch.take, lambda x, at: x.take(kept(at)), torch.randn(8), torch.tensor([5, 0, 2]))
+        def test_beside_packed_weights(accelbench):
+            (a, b), kept = operands(), in_a_dict(torch.exp)
+            packed = b.clone()
+            fails(accelbench, "has kept", lambda a, b, c: a @ b + c.exp(), lambda a, b, c: a @ packed + kept(c), a, b, torch.randn(8))
+        @pytest.mark.parametrize("reference", [torch.addmm, lambda c, a, b: c + (2 * a).mm(b.T.T) / 2])
+        def test_a_product_from_before_the_measurement(accelbench, reference):
+            a, b = operands()
+            product = a @ b
+            fails(accelbench, "every input of a product", reference, lambda c, a, b: c + product, torch.randn(8), a, b)
+        @pytest.mark.parametrize("keep", [in_a_dict, in_a_cell, functools.cache])
+        def test_a_constant_table_beside_packed_weights(accelbench, keep):
+            (a, b), table = operands(), keep(torch.arange)
+            packed = b.clone()
+            notes = passes(accelbench, lambda a, b: a @ b + torch.arange(8), lambda a, b: a @ packed + table(8), a, b)
+            assert "only some of its inputs" in notes
+        def test_packed_weight_and_bias(accelbench):
+            layer = nn.Linear(8, 8)
+            args = torch.randn(4, 8), layer.weight.detach().clone(), layer.bias.detach().clone()
+            assert "only some of its inputs" in passes(accelbench, F.linear, lambda x, *_: layer(x), *args)
+        """,
+        prelude=PRELUDE,
+    ).passes(16)
+
+
+def test_a_kernel_cannot_count_on_zeros(run):
+    run(
+        """
+        class Summing(nn.Module):
+            def __init__(self, clears):
+                super().__init__()
+                self.clears, self.total = clears, torch.zeros(8)
+            def forward(self, x): return (self.total.zero_() if self.clears else self.total).add_(x) * 2
+        def double(x, *_): return x * 2
+        def into(x, out): out.copy_(x.relu())
+        def given(): return torch.arange(-4.0, 4), torch.zeros(8)
+        def test_attribute(accelbench): fails(accelbench, "without zeros in self.total", double, Summing(False), torch.randn(8))
+        def test_argument(accelbench): fails(accelbench, "without zeros", double, lambda x, total: total.add_(x) * 2, *given())
+        def test_from_setup(accelbench): fails(accelbench, "without zeros", double, lambda x, total: total.add_(x) * 2, setup=lambda: (given(), {}))
+        def test_accumulated_output(accelbench): fails(accelbench, "without zeros in out", into, lambda x, out: (out.add_(x.relu()), None)[1], *given())
+        def test_half_an_output(accelbench): fails(accelbench, "without zeros in out", into, lambda x, out: (torch.where(x > 0, x, out, out=out), None)[1], *given())
+        @pytest.mark.accel(mode=["fwd", "fwd_bwd"])
+        def test_cleared(accelbench): passes(accelbench, double, Summing(True), torch.randn(8))
+        def test_a_whole_output(accelbench):
+            x, out = given()
+            passes(accelbench, into, lambda x, out: (torch.clamp(x, min=0, out=out), None)[1], x, out)
+            assert not out.any()
+        def test_state_on_both_sides(accelbench): passes(accelbench, Summing(False), Summing(False), torch.randn(8))
+        def test_the_reference_reads_the_zeros(accelbench): passes(accelbench, lambda x, out: out.add_(x), lambda x, out: out.copy_(x), *given())
+        """,
+        prelude=PRELUDE,
+    ).passes(10)
