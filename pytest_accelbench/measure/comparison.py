@@ -164,6 +164,8 @@ class Comparison:
         ours = {name: each for name, each in actual.parameters.items() if name not in pairs}
         rest = {name: each for name, each in theirs.items() if name not in pairs.values()}
         matched = counterparts(ours, rest)
+        if matched is None:
+            matched = counterparts(_weights(ours, actual.grads), _weights(rest, self.reference.grads))
         if matched is None and (ours.keys() & actual.grads.keys() or rest.keys() & self.reference.grads.keys()):
             raise AccelError(
                 f"The gradients of {', '.join(ours) or 'no parameters'} cannot be matched with those of "
@@ -171,6 +173,11 @@ class Comparison:
                 "same shapes, or pass the weights as arguments."
             )
         return pairs | (matched or {})
+
+
+def _weights(leaves: dict[str, torch.Tensor], grads: Collection[str]) -> dict[str, torch.Tensor]:
+    """Leave out what a module holds and backward does not reach. In a copy, a stored activation is a leaf too."""
+    return {name: leaf for name, leaf in leaves.items() if name in grads or isinstance(leaf, torch.nn.Parameter)}
 
 
 def _has_gaps(tensor: torch.Tensor) -> bool:

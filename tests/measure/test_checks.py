@@ -285,3 +285,20 @@ def test_a_kernel_cannot_count_on_zeros(run):
         """,
         prelude=PRELUDE,
     ).passes(10)
+
+
+def test_a_module_may_hold_a_tensor_that_is_no_leaf(run):
+    run(
+        """
+        from torch.nn.utils import prune
+        def pruned(): return prune.random_unstructured(nn.Linear(4, 4), "weight", 0.5)
+        @pytest.mark.fwd_bwd
+        def test_right(accelbench): passes(accelbench, (layer := pruned()), layer, torch.randn(2, 4))
+        @pytest.mark.fwd_bwd
+        def test_wrong(accelbench):
+            layer = pruned()
+            layer.weight_orig.register_hook(torch.neg)
+            fails(accelbench, "gradient of weight_orig", pruned(), layer, torch.randn(2, 4))
+        """,
+        prelude=PRELUDE,
+    ).passes(2)
