@@ -153,6 +153,16 @@ def compiled_code_of(function: Any) -> Any:
     return getattr(function, "__code__", type(function))
 
 
+def backend_apart(name: str) -> Callable[..., Any]:
+    """Return a backend that compiles as the named one does, and whose code Dynamo gives to no other caller."""
+
+    def backend(graph: Any, inputs: Any) -> Any:
+        return _dynamo().lookup_backend(name)(graph, inputs)
+
+    backend.__name__ = name
+    return backend
+
+
 def eager_random_numbers() -> AbstractContextManager[None]:
     """Have Inductor draw the random numbers that eager mode draws."""
     import torch._inductor.config as inductor

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from .._compat.dynamo import force_eager
+from .._compat.dynamo import backend_apart, broke_since_reset, force_eager
 from .._util.signature import arguments, signature
 from .._util.stats import median_interval
 from ..backends.work import DeviceTimer, Timer, Work
@@ -33,7 +33,7 @@ from .sampling import Coordination, Facts, SamplingConfig, Timing
 from .seeding import seeded
 from .steadiness import idle_call, late_change
 from .step import Call, Mode, Step
-from .warmup import WarmUp
+from .warmup import Compiled, WarmUp
 
 __tracebackhide__ = True
 
@@ -77,10 +77,14 @@ class Implementation:
         self._calls = 0
         self.host_time = 0.0
         self._prepares = False
+        self._breaks_twice = False
         compiled = fn
         if config.compiler != "eager":
             whole = _run_to_its_end(fn) if inspect.isgeneratorfunction(fn) else fn
-            compiled = torch.compile(_apart(whole, key) if key else whole, backend=config.compiler)
+            # At a graph break the functions within are compiled on their own, and would be found compiled already.
+            compiler = backend_apart(config.compiler) if key and broke_since_reset() else config.compiler
+            compiled = torch.compile(_apart(whole, key) if key else whole, backend=compiler)
+            self._breaks_twice = bool(key) and _is_compiled_directly(whole)
         differentiate = config.mode.backward or config.mode.grad
         self.step = Step(
             fn, compiled, Inputs(fn, placed, fresh, differentiate=differentiate, apart=bool(key)), config.mode
@@ -114,10 +118,10 @@ class Implementation:
         for check in self.checks:
             check.first(effects)
 
-    def warm(self) -> None:
+    def warm(self, earlier: Compiled) -> None:
         """Get ready to be timed, and take every figure but the time."""
         backend, work = self._backend, self._work()
-        warm = self._warm_up.finish(work)
+        warm = self._warm_up.finish(work, earlier)
         self._steady = operators = self._traced()
         operators.check_device(self._figures.output)
         if backend.lazy and warm.counts.graphs == 0:
@@ -127,10 +131,13 @@ class Implementation:
             )
         if self.compiler == "eager" and warm.compilers:
             self.compiler = "+".join("dynamo_eager" if name == "eager" else name for name in warm.compilers)
+        breaks = warm.counts.graph_breaks
+        if self._breaks_twice and breaks and warm.dynamo_breaks > 1:  # The first counts in `_apart`'s wrapper too.
+            breaks -= 1
         self._figures = dataclasses.replace(
             self._figures,
             compile_time=warm.compile_time,
-            counts=dataclasses.replace(warm.counts, ops=operators.ops),
+            counts=dataclasses.replace(warm.counts, ops=operators.ops, graph_breaks=breaks),
             peak_memory=backend.peak_memory(work),
             flops=operators.flops if self._config.flops is None else self._config.flops,
             bytes=self._config.bytes,
@@ -295,6 +302,13 @@ class Implementation:
 def _run_to_its_end(generator_function: Callable[..., Any]) -> Callable[..., Any]:
     """Dynamo skips a generator's own frame, but can follow one from the function that uses it up."""
     return lambda *args, **kwargs: list(generator_function(*args, **kwargs))
+
+
+def _is_compiled_directly(fn: Callable[..., Any]) -> bool:
+    """Tell whether `torch.compile` starts in `fn`'s own code. Around torch's, or an object, it puts a wrapper."""
+    function = fn.forward if isinstance(fn, torch.nn.Module) else fn
+    function = function.__func__ if inspect.ismethod(function) else function
+    return inspect.isfunction(function) and not str(function.__globals__.get("__name__")).startswith("torch.")
 
 
 def _apart(fn: Callable[..., Any], key: str) -> Callable[..., Any]:

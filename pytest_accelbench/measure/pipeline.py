@@ -23,6 +23,7 @@ from .implementation import Implementation, MeasureConfig
 from .inputs import Arguments, made_by
 from .placing import Placer, modules_in, state_of
 from .sampling import Facts, Timing, sample
+from .warmup import Compiled
 from .weights import with_weights_of
 
 __tracebackhide__ = True
@@ -75,6 +76,7 @@ class Pipeline:
             self._given, self._random = given, False
             self._owned = {id(tensor) for module in self.owned for tensor in state_of(module)}
             self._started: list[Implementation] = []
+            self._compiled = Compiled()
             self._ready(functions)
             timings = self._sample() if self.timed else {}
             if self.timed:
@@ -149,7 +151,7 @@ class Pipeline:
         with placer.separated_views_unwritten(), self._sharing.separated_views_unwritten():
             implementation.first()
         if self.timed:
-            implementation.warm()
+            implementation.warm(self._compiled)
             if self._random and "inductor" in implementation.compiler:
                 implementation.settings["fallback_random"] = True
 

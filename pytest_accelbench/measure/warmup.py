@@ -2,10 +2,10 @@
 
 import dataclasses
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 
-from .._compat.dynamo import compiled_calls_seen, compiles_on_demand
+from .._compat.dynamo import compiled_calls_seen, compiled_code_of, compiles_on_demand
 from ..backends.counters import Counters, of_kind
 from ..backends.work import Work
 from ..errors import AccelError
@@ -24,6 +24,26 @@ class Warm:
     counts: Counts
     #: The Dynamo backends of the compiled functions that a steady call runs, whoever compiled them.
     compilers: tuple[str, ...]
+    #: Those of the graph breaks that are Dynamo's, not a lazy device's.
+    dynamo_breaks: int
+
+
+@dataclass
+class Compiled:
+    """What the implementations of one comparison have compiled so far. Dynamo counts nothing when it reuses code."""
+
+    #: The code and the backend of each compiled function that was called.
+    entries: set[tuple[object, str]] = field(default_factory=set)
+    #: The backends that had a graph break, at which the functions within are compiled on their own.
+    broken: set[str] = field(default_factory=set)
+
+    def add(self, entries: Collection[tuple[object, str]], *, graphs: int, breaks: int) -> bool:
+        """Add an implementation, and tell whether it may run code that was compiled for an earlier one."""
+        is_whole = len(entries) == 1 and graphs > 0 and not breaks
+        shares = not is_whole and any(entry in self.entries or entry[1] in self.broken for entry in entries)
+        self.entries.update(entries)
+        self.broken.update(backend for _, backend in entries if breaks)
+        return shares
 
 
 class WarmUp:
@@ -34,6 +54,7 @@ class WarmUp:
         self._coordination = coordination
         self._start = recorder.read()
         self._compiling: list[float] = []
+        self._shares = False
 
     def call(self, function: Callable[[], object]) -> float | None:
         """Make a call. Return its seconds if it was steady, or `None` if any rank compiled."""
@@ -47,7 +68,7 @@ class WarmUp:
 
     @property
     def has_compiled(self) -> bool:
-        return bool(self._compiling)
+        return bool(self._compiling) or self._shares
 
     def check_compiled(self) -> None:
         seen = self._recorder.read() - self._start
@@ -62,7 +83,7 @@ class WarmUp:
                 "\nCheck that it has tensor operations that Dynamo can trace, and that TORCHDYNAMO_DISABLE is unset."
             )
 
-    def finish(self, work: Work) -> Warm:
+    def finish(self, work: Work, earlier: Compiled) -> Warm:
         step = Counters()
 
         def counted() -> None:
@@ -72,8 +93,8 @@ class WarmUp:
             self._backend.wait(work.run())
             step = self._recorder.read() - before
 
-        compilers: dict[str, None] = {}
-        listening = compiled_calls_seen(lambda function, backend: compilers.setdefault(backend))
+        entries: dict[tuple[object, str], None] = {}
+        listening = compiled_calls_seen(lambda function, name: entries.setdefault((compiled_code_of(function), name)))
         with work.context(), self._backend.meter.watching(), listening:
             while (steady := self.call(counted)) is None:
                 if len(self._compiling) >= _MOST_CALLS:
@@ -84,11 +105,15 @@ class WarmUp:
                     )
         self.check_compiled()
         seen = self._recorder.read() - self._start
-        if compilers and not compiles_on_demand():  # What it runs was compiled earlier, unseen.
+        compilers = dict.fromkeys(backend for _, backend in entries)
+        breaks = of_kind(seen, "graph_break").total()
+        if self._compiler == "eager":  # What the plugin compiles itself is kept apart.
+            self._shares = earlier.add(entries, graphs=seen["compile", "dynamo"], breaks=breaks)
+        if self._shares or (compilers and not compiles_on_demand()):  # What it runs was compiled earlier, unseen.
             counts = dataclasses.replace(self._counts(seen, step), graphs=None, graph_breaks=None)
-            return Warm(None, counts, tuple(compilers))
+            return Warm(None, counts, tuple(compilers), breaks)
         names = tuple(compilers) if seen["compile", "dynamo"] else ()
-        return Warm(self._compile_time(seen, step, steady), self._counts(seen, step), names)
+        return Warm(self._compile_time(seen, step, steady), self._counts(seen, step), names, breaks)
 
     def _compile_time(self, seen: Counters, step: Counters, steady: float) -> float | None:
         if self._backend.lazy:

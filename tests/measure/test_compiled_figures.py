@@ -106,3 +106,21 @@ def test_a_span_does_not_pass_on_breaks_that_it_cannot_see(run):
         """,
         prelude=PRELUDE,
     ).passes(3)
+
+
+def test_compared_implementations_that_share_code_have_true_figures_or_none(run):
+    run(
+        """
+        def figures(accelbench, *functions):
+            measured = accelbench.compare(dict(zip("abc", functions)), torch.ones(2))
+            return [(each.counts.graphs, each.counts.graph_breaks) for each in measured.values()]
+        def eager(fn): return torch.compile(fn, backend="eager")
+        @pytest.mark.accel(compile="aot_eager")
+        def test_on_the_axis(accelbench): assert figures(accelbench, broken, broken) == [(2, 1), (2, 1)]
+        def test_the_same_function(accelbench): assert figures(accelbench, eager(whole), eager(whole)) == [(1, 0), (None, None)]
+        def test_a_function_within(accelbench):
+            found = figures(accelbench, eager(broken), eager(lambda x: broken(x) + 0), eager(lambda x: 2 * x + 2))
+            assert found == [(2, 1), (None, None), (1, 0)]
+        """,
+        prelude=PRELUDE,
+    ).passes(3)

@@ -185,6 +185,7 @@ def test_state_is_restored_in_moved_memory():
     from pytest_accelbench.measure.precision import Precision
     from pytest_accelbench.measure.sampling import Coordination, SamplingConfig
     from pytest_accelbench.measure.step import Mode
+    from pytest_accelbench.measure.warmup import Compiled
 
     whole, sums, addresses, backend = torch.zeros(4, 4), set(), set(), host()
 
@@ -196,7 +197,7 @@ def test_state_is_restored_in_moved_memory():
     config = MeasureConfig(mode, "eager", "wall", SamplingConfig(), Coordination())
     implementation = Implementation("", write, ((whole[1], whole), {}), None, config)
     implementation.first()
-    implementation.warm()
+    implementation.warm(Compiled())
     for _ in range(2):
         implementation.reallocate()
         implementation.time(2)
