@@ -103,6 +103,8 @@ class OperatorCounter:
         formula = flop_registry.get(packet_of(operator)) or (namespace == "aten" and flop_registry.get(twin))
         if formula and any(map(_is_sparse, tensors)):  # The formulas go by shape.
             self._all_counted = False
+        elif formula and name.startswith("convolution_backward"):
+            self._flops += _convolution_backward_flops(*args)
         elif formula and namespace != "higher_order":
             self._count_flops(formula, args, kwargs, result)
         elif namespace not in _NO_ARITHMETIC and (namespace != "aten" or _HEAVY.search(name)):
@@ -139,6 +141,12 @@ class Lineage:
 
 def _memory(tensor: torch.Tensor) -> int:
     return address_of(tensor) or id(tensor)
+
+
+def _convolution_backward_flops(upstream: torch.Tensor, given: torch.Tensor, weight: torch.Tensor, *rest: Any) -> int:
+    """Each of the two gradients costs what forward does. torch's formula ignores groups in that of the weight."""
+    *_, transposed, _, _, wanted = rest
+    return 2 * (given if transposed else upstream).numel() * weight.shape[1:].numel() * sum(wanted[:2])
 
 
 def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:

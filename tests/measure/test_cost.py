@@ -113,3 +113,15 @@ def test_parameters_are_saved_small_and_readable(run):
         "member": "Kind.A",
         "object": "<test_it.Plain object>",
     }
+
+
+def test_each_gradient_of_a_grouped_convolution_costs_what_forward_does(run):
+    run("""
+        @pytest.mark.bwd
+        @pytest.mark.parametrize("kind, positions", [(torch.nn.Conv1d, 8), (torch.nn.ConvTranspose1d, 10)])
+        @pytest.mark.parametrize("frozen", [False, True])
+        def test_a(accelbench, kind, positions, frozen):
+            forward = 2 * positions * 4 * 6 * 3 // 2
+            layer = kind(4, 6, 3, groups=2).requires_grad_(not frozen)
+            assert accelbench(layer, torch.randn(1, 4, 10)).flops == forward * (1 if frozen else 2)
+    """).passes(4)
