@@ -38,6 +38,7 @@ from pytest_accelbench.backends import dispatcher
         "torch:_C.DisableTorchFunctionSubclass",
         "torch:_C._set_deterministic_algorithms",
         "torch:nn.Module._apply",
+        "torch._dynamo:lookup_backend",
         "torch._dynamo.utils:counters",
         "torch._dynamo.utils:get_compilation_metrics",
         "torch._functorch.config:donated_buffer",
