@@ -18,7 +18,8 @@ HAS_XLA = importlib.util.find_spec("torch_xla") is not None
 # What leans most on other libraries, by the start of its id. CI has no time to run everything in every environment.
 VERSION_TESTS = (
     *("test_budgets", "test_cases", "test_markers", "test_options", "test_private_names", "test_plugin.py::test_a_"),
-    *("backends/test_cuda", "backends/test_tpu", "measure/", "metrics/test_assertions"),
+    *("backends/test_cuda", "backends/test_tpu", "metrics/test_assertions"),
+    *("measure/test_c", "measure/test_modes", "measure/test_same_work"),
     *("report/test_bridge", "report/test_saved", "report/test_summary", "report/test_files.py::test_every_format"),
     *("gate/test_gate.py::test_every_verdict", "gate/test_gate.py::test_our_own", "gate/test_plain"),
     *("workers/test_children.py::test_a_crash", "workers/test_xdist.py::test_compare_fail"),

@@ -71,7 +71,7 @@ def arguments(fn: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dic
 def _parts(value: object, name: str) -> Iterator[tuple[str, Argument]]:
     for path, leaf in leaves(value, name):
         if isinstance(leaf, argparse.Namespace | types.SimpleNamespace):
-            yield from _parts(vars(leaf), path)
+            yield from ((inner, _argument(each)) for inner, each in leaves(vars(leaf), path))
         else:
             yield path, _argument(leaf)
 
