@@ -34,6 +34,7 @@ _NEVER = (2**30, 10, 10)
 
 class Remote:
     def __init__(self, connection: Connection, job: Job) -> None:
+        self.__name__ = "accelbench-child"  # As pytest registers it.
         self.connection = connection
         self.job = job
         self._items: dict[str, pytest.Item] = {}
