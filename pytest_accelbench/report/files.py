@@ -5,6 +5,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -42,6 +43,8 @@ def check(file: str, taken: Iterable[str | os.PathLike[str]]) -> None:
     if suffix == ".html" and (why := missing_extra()):
         raise BadValue(why)
     try:
+        with suppress(FileNotFoundError):
+            target.stat()  # From Python 3.14, exists() hides errors such as a name that is too long.
         if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
             raise BadValue(f"{file} is {'read-only' if target.is_file() else 'not a file'}. Choose another path.")
         with tempfile.TemporaryFile(dir=next(folder for folder in target.parents if folder.exists())):

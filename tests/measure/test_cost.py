@@ -39,9 +39,10 @@ def test_peak_memory_and_flops_are_the_calls_own(run):
         def test_out_dtype():
             from pytest_accelbench.backends.work import Work
             from pytest_accelbench.measure.operators import OperatorCounter
-            if torch.__version__ >= "2.9":  # Meta tensors reach an overload that only CUDA has.
-                x = torch.ones(2, 2, device="meta", dtype=torch.float16)
-                assert OperatorCounter(Work(lambda: torch.addmm(x, x, x, torch.float32)), None).flops == 16
+            x = torch.ones(2, 2)
+            counter = OperatorCounter(Work(int), None)
+            counter._seen(torch.ops.aten.addmm.default, (x, x, x, torch.float32), {}, x)  # Only CUDA runs this form.
+            assert counter.flops == 16
         def test_declared(accelbench):
             measured = accelbench.using(flops=7, bytes="1KiB")(int)
             assert measured.flops == 7 and measured.gbps == 1024 / measured.median / 1e9
