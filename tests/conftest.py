@@ -20,10 +20,10 @@ VERSION_TESTS = (
     *("test_budgets", "test_cases", "test_markers", "test_options", "test_private_names", "test_plugin.py::test_a_"),
     *("backends/test_cuda", "backends/test_tpu", "metrics/test_assertions"),
     *("measure/test_c", "measure/test_modes", "measure/test_same_work"),
-    *("report/test_bridge", "report/test_saved", "report/test_summary", "report/test_files.py::test_every_format"),
-    *("gate/test_gate.py::test_every_verdict", "gate/test_gate.py::test_our_own", "gate/test_plain"),
+    *("report/test_bridge.py::test_a_row", "report/test_saved", "report/test_summary"),
+    *("gate/test_plain.py::test_the_fixtures", "gate/test_plain.py::test_pytest_timeout"),
     *("workers/test_children.py::test_a_crash", "workers/test_xdist.py::test_compare_fail"),
-    *("workers/test_xdist.py::test_plain", "workers/test_xdist.py::test_another_run"),
+    "workers/test_xdist.py::test_another_run",
 )
 
 
