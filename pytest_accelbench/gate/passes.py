@@ -94,6 +94,8 @@ class Passes:
                 self._start(sides)
             if len(sides) == 2:
                 self.provenance.check()
+            else:
+                self.provenance.note_opens()
             yield sides
             for side in sides:
                 side.dismiss()
@@ -144,6 +146,7 @@ class Passes:
                 for evidence, following in zip_longest(tests, tests[1:]):
                     if name == HEAD or side.has(evidence.test.nodeid):
                         results[evidence] |= self._run_test([side], evidence, following)
+                        self.provenance.note_opens(after_tests=True)
                         self._progress.tick()
         self.provenance.check()
         for evidence in tests:

@@ -48,14 +48,18 @@ class Provenance:
         if side == BASE:
             self._missed |= loaded.missed
 
-    def check(self, *, after_tests: bool = False) -> None:
-        """Call this when both sides have got equally far. It raises `CannotCompare` or `FilesLent`."""
+    def note_opens(self, *, after_tests: bool = False) -> None:
+        """Take in what the head has opened since the last call, as it collected or as it ran tests."""
         for path in self._watch.take():
             name = str(path.relative_to(self.changes.head.path))
             if not path.is_dir():
                 self._opened.add(name)
             elif after_tests:  # Collecting lists every folder.
                 self._missed.add(name)
+
+    def check(self, *, after_tests: bool = False) -> None:
+        """Call this when both sides have got equally far. It raises `CannotCompare` or `FilesLent`."""
+        self.note_opens(after_tests=after_tests)
         missed, self._missed = self._missed, set()
         try:
             if self._has_changes:

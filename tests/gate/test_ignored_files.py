@@ -48,6 +48,34 @@ def test_what_the_change_cannot_have_made_is_lent(project):
     )
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which files are opened")
+def test_a_listed_folder_is_lent_where_the_processes_alternate(project):
+    conftest = """
+        from pytest_accelbench.backends.cpu import CpuBackend
+        def pytest_accel_backends():
+            chip = CpuBackend("chip")
+            chip.device_type, chip.exclusive = "cpu", True
+            return [chip]
+    """
+    source = """
+        import glob, pytest, scripted
+        @pytest.mark.benchmark(timer=scripted.clock)
+        def test_only_looks(accelbench):
+            cost = 0.001 * (1 + len(glob.glob("listed/*")))
+            accelbench(lambda: scripted.spend(cost))
+    """
+    project.write(".gitignore", "listed/\nunused/\nstdout\nstderr\nrunpytest*")
+    project.write("listed/one.bin", "")
+    project.write("unused/two.bin", "")
+    project.write("conftest.py", conftest)
+    project.write("test_it.py", source)
+    project.commit()
+    ran = project.gate("--accel=chip", fresh=True)
+    assert list(ran.verdicts.values()) == ["unchanged"], ran.output
+    assert "has changed: listed/one.bin" in ran.prose
+    assert "two.bin" not in ran.output
+
+
 @pytest.mark.parametrize(
     ("ignored", "changed", "lent"),
     [
