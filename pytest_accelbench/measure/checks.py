@@ -8,6 +8,7 @@ import torch
 
 from .._compat.dynamo import force_eager
 from .._compat.torch import new_memory_poisoned
+from .._util.units import first_few
 from ..errors import AccelError
 from .accuracy import SEED, Expectation, disagreement
 from .captured import Captured
@@ -74,8 +75,7 @@ class Check:
         if self.is_own:
             self._own_output = effects.output.arrays
         elif left_out:
-            more = f", and {len(left_out) - 4} more" if len(left_out) > 4 else ""
-            self.notes.append(f"not compared with {expectation.label}: {', '.join(left_out[:4])}{more}")
+            self.notes.append(f"not compared with {expectation.label}: {first_few(left_out, 4)}")
         self._fillings = fillings(effects, expectation.effects, expectation.reads)
         if self.step.mode.backward:
             pairs = expectation.comparison(effects, {}).output_pairs() or {}
