@@ -1,6 +1,7 @@
 """The hooks: wiring only. A run that uses none of the plugin gets no further than this file."""
 
 import os
+import sys
 from collections.abc import Generator
 from types import ModuleType
 
@@ -15,6 +16,7 @@ from .workers.role import Role, is_later_torchrun_rank, role_of, seems_distribut
 _REFUSAL = "accelbench_usage_error"
 _ENVIRONMENT = pytest.StashKey[dict[str, str]]()
 _BENCHMARKS_ONLY = pytest.StashKey[bool]()
+_GATE_DEVICES = pytest.StashKey[int]()
 _HAS_CASES = pytest.StashKey[bool]()
 _DOUBTFUL_MARKERS = pytest.StashKey[list[str]]()
 _SELECTED_CASES = pytest.StashKey[bool]()
@@ -46,7 +48,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     if options_of(config).gate and hasattr(config.option, "numprocesses"):
-        config.option.numprocesses = 0  # The gate starts its own processes, and times one pair at a time.
+        # The gate starts its own processes: one pair on each device, up to this many.
+        given, most = config.option.numprocesses or 1, config.option.maxprocesses or sys.maxsize
+        config.stash[_GATE_DEVICES] = min(given, most) if isinstance(given, int) else most
+        config.option.numprocesses = 0
     return (yield)
 
 
@@ -195,4 +200,5 @@ def pytest_collection_finish(session: pytest.Session) -> None:
     if config.stash[_SELECTED_CASES] or elsewhere:
         from .execution.registration import register_plugins
 
-        register_plugins(session, config.stash[_ENVIRONMENT], has_cases=config.stash[_SELECTED_CASES])
+        gate_devices = config.stash.get(_GATE_DEVICES, 1)
+        register_plugins(session, config.stash[_ENVIRONMENT], gate_devices, has_cases=config.stash[_SELECTED_CASES])

@@ -23,6 +23,8 @@ from pytest_accelbench.backends import dispatcher
         "_pytest.runner:SetupState.teardown_exact",
         "_pytest.runner:runtestprotocol",
         "_pytest.terminal:TerminalReporter",
+        "atexit:_clear",
+        "atexit:_run_exitfuncs",
         "pytest_benchmark.fixture:BenchmarkFixture._make_stats",
         "pytest_benchmark.fixture:BenchmarkFixture._raw",
         "pytest_benchmark.fixture:BenchmarkFixture._raw_pedantic",

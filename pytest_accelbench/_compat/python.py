@@ -1,5 +1,6 @@
-"""What Python 3.10 lacks."""
+"""What Python 3.10 lacks, and the private names of its standard library that the plugin uses."""
 
+import atexit
 import sys
 
 
@@ -8,3 +9,11 @@ def add_note(error: BaseException, note: str) -> None:
         error.add_note(note)
     else:  # pytest shows these through the exceptiongroup backport.
         vars(error).setdefault("__notes__", []).append(note)
+
+
+def forget_exit_handlers() -> None:
+    atexit._clear()
+
+
+def run_exit_handlers() -> None:
+    atexit._run_exitfuncs()

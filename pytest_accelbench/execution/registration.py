@@ -16,7 +16,7 @@ from ..workers.assignments import Assignment
 from ..workers.role import Role, parent_of, role_of, under_torchrun
 
 if TYPE_CHECKING:
-    from ..gate.messages import GatedTest
+    from ..gate.messages import Devices, GatedTest
     from ..report.collector import Collector
     from .runner import Runner
 
@@ -45,7 +45,9 @@ def runner_of(config: pytest.Config) -> Runner:
     return config.stash[_RUNNER]
 
 
-def register_plugins(session: pytest.Session, environment: Mapping[str, str], *, has_cases: bool) -> None:
+def register_plugins(
+    session: pytest.Session, environment: Mapping[str, str], gate_devices: int, *, has_cases: bool
+) -> None:
     config = session.config
     options, role = options_of(config), role_of(config)
     runner = runner_of(config) if has_cases else None
@@ -54,10 +56,13 @@ def register_plugins(session: pytest.Session, environment: Mapping[str, str], *,
         return runner.scheduler.assignment_of(item) if runner else Assignment(here=not options.isolate)
 
     def gated_test(item: pytest.Item) -> GatedTest:
+        if item in shares:
+            return _gated_test(item, shares[item].assignment_of(item), tuple(shares[item].indices.items()))
         return _gated_test(item, assignment_of(item))
 
     if runner:
         runner.arrange(session.items)
+    shares = runner.scheduler.share_out(_benchmarks(session.items), gate_devices) if runner and role.reports else {}
     if runner and under_torchrun() and any(map(runner.scheduler.runs_on_ranks, session.items)):
         if options.gate or options.isolate or role is Role.XDIST_WORKER:
             raise pytest.UsageError("Under torchrun, leave out -n, --accel-gate and --accel-isolate.")
@@ -88,11 +93,11 @@ def register_plugins(session: pytest.Session, environment: Mapping[str, str], *,
             config.pluginmanager.register(gate, "accelbench-gate")
 
 
-def _gated_test(item: pytest.Item, assignment: Assignment) -> GatedTest:
+def _gated_test(item: pytest.Item, assignment: Assignment, devices: Devices = ()) -> GatedTest:
     from ..collection.markers import threshold_of
     from ..gate.messages import GatedTest
 
-    return GatedTest(item.nodeid, assignment, threshold_of(item), str(item.path.resolve()))
+    return GatedTest(item.nodeid, assignment, threshold_of(item), str(item.path.resolve()), devices)
 
 
 def _benchmarks(items: Sequence[pytest.Item]) -> list[pytest.Item]:

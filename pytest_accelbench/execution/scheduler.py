@@ -1,8 +1,10 @@
 """Which process each test runs in, and which hardware it leases."""
 
+import copy
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
+from itertools import cycle
 
 import pytest
 
@@ -56,13 +58,27 @@ class Scheduler:
             ordinary = dict.fromkeys(backend_of(item) for item in running if not is_spmd(item))
             for backend in filter(None, ordinary):
                 if backend.index is None and not backend.on_host:
-                    resources = [backend.resource(index) for index in range(backend.count())]
-                    claim = self._lease.device(backend.id, resources, exclusive=backend.exclusive)
-                    self.indices[backend.id] = self._stack.enter_context(claim)
+                    self.indices[backend.id] = self._claim(backend)
         for backend in sharded.values():
             whole_run = all(is_spmd(item) for item in running) and not (self._in_worker and backend.exclusive)
             if whole_run and self._ranks(backend) is None and backend.can_enter_spmd():
                 self.spmd_here = backend
+
+    def _claim(self, backend: Backend) -> int:
+        resources = [backend.resource(index) for index in range(backend.count())]
+        return self._stack.enter_context(self._lease.device(backend.id, resources, exclusive=backend.exclusive))
+
+    def share_out(self, items: Sequence[pytest.Item], most: int) -> dict[pytest.Item, "Scheduler"]:
+        """Lease up to `most` devices of each backend, and deal it tests. Return for each a scheduler on its device."""
+        shares = {}
+        for backend in self.backends:
+            mine = [item for item in items if backend_of(item) is backend and not is_spmd(item)]
+            wanted = min(most, len(mine), backend.count()) if backend.index is None and not backend.on_host else 1
+            if wanted > 1:
+                for item, index in zip(mine, cycle(sorted({self._claim(backend) for _ in range(wanted)}))):
+                    shares[item] = copy.copy(self)
+                    shares[item].indices = {backend.id: index}
+        return shares
 
     def _priority(self, item: pytest.Item) -> tuple[int, str]:
         backend = backend_of(item)

@@ -2,22 +2,25 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 from .._util.units import first_few
 from ..options import Options
 from ..report.schema import Judgement
 from ..results import Verdict
+from ..workers.group import Launch
 from ..workers.leases import Lease
 from ..workers.reports import RemoteResult
 from .changes import Changes
+from .controller import SideNeverStarted
 from .decision import Limits
+from .devices import run_passes
 from .evidence import Evidence
 from .judging import after_second_chance, judgement, under_policy
 from .launching import Selection, launches
 from .messages import BASE, HEAD, GatedTest, SideCollected
-from .passes import Passes
+from .pairs import Pairs
 from .progress import Progress
 from .provenance import Provenance
 from .second_chance import base_with_tests
@@ -81,27 +84,28 @@ def compare(
     """
     options, changes = selection.launch.options, Changes(base, head)
     lease, progress = lease or Lease(print, after=1.0), progress or Progress()
-    with _passes(changes, selection, lease, progress) as passes:
-        tests = selection.tests
+    with _launched(changes, selection) as (both, provenance):
+        tests, collected = selection.tests, {}
         if not tests:  # Even where the head is known to have no benchmarks, the base may have some.
-            found = passes.survey()
-            tests = found if tests is None else tests
+            collected = Pairs(both, provenance, lease, progress.note).survey()
+            tests = collected[HEAD].benchmarks if tests is None else tests
         evidence = [Evidence(test, _limits(test, options)) for test in tests]
-        passes.run(evidence, options.gate_time)
+        collected |= run_passes(evidence, both, provenance, lease, progress)
     judgements = {entry.id: judgement(entry, changes) for each in evidence for entry in each.entries.values()}
-    lent, unloaded = passes.provenance.lent, passes.provenance.unloaded
+    lent, unloaded = provenance.lent, provenance.unloaded
 
     if again := _second_chances(evidence, changes):
         progress.note("second chance: the working tree's tests on the base's code, for what is new or incomparable")
         with base_with_tests(changes, {os.path.relpath(each.test.path, head.path) for each in again}) as mixed:
             mixed_changes = Changes(mixed, head)
-            with _passes(mixed_changes, selection, lease, progress) as more:
-                more.run_if_it_starts(again, options.gate_time)
+            # That base may not load at all: the head's conftest can need what its code lacks.
+            with _launched(mixed_changes, selection) as (both, provenance), suppress(SideNeverStarted):
+                run_passes(again, both, provenance, lease, progress)
             for entry in (entry for each in again for entry in each.entries.values()):
                 judgements[entry.id] = after_second_chance(judgements[entry.id], judgement(entry, mixed_changes))
-            lent = [*lent, *more.provenance.lent]
+            lent = [*lent, *provenance.lent]
 
-    at_base, at_head = passes.collected[BASE], {test.nodeid for test in passes.collected[HEAD].benchmarks}
+    at_base, at_head = collected[BASE], {test.nodeid for test in collected[HEAD].benchmarks}
     gone = Judgement(Verdict.REMOVED, "the working tree has no such benchmark, or skips it", base=base.label)
     judgements |= {test.nodeid: gone for test in at_base.benchmarks if test.nodeid not in at_head}
     return Comparison(
@@ -114,17 +118,17 @@ def compare(
         },
         lent,
         unloaded,
-        _other_versions(passes.collected),
+        _other_versions(collected),
         base_is_empty=not (at_base.benchmarks or at_base.errors),
     )
 
 
 @contextmanager
-def _passes(changes: Changes, selection: Selection, lease: Lease, progress: Progress) -> Iterator[Passes]:
+def _launched(changes: Changes, selection: Selection) -> Iterator[tuple[Mapping[str, Launch], Provenance]]:
     with launches(changes.base, changes.head, selection) as both:
         provenance = Provenance(changes, selection.project)
         try:
-            yield Passes(both, provenance, lease, progress)
+            yield both, provenance
         finally:
             provenance.stop_watching()
 

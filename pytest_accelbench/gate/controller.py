@@ -1,21 +1,20 @@
 """The parent's hold on one side of the gate."""
 
 import dataclasses
-from collections.abc import Mapping
-from functools import partial
+from collections.abc import Callable, Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 
 from ..errors import CannotCompare
 from ..measure.sampling import Facts
-from ..workers.assignments import Assignment, WorkerKind
-from ..workers.group import Launch, WorkerGroup
-from ..workers.leases import Lease
+from ..workers.assignments import WorkerKind
+from ..workers.group import Group, Launch, WorkerGroup
 from ..workers.messages import Ended, Lost, M, Message
 from ..workers.reports import RemoteResult, failed, merge
 from .messages import AtBenchmark, Continue, RunGated, SideCollected, SideFinished
 from .provenance import Provenance
 
 # Two sets of OpenMP threads on the same cores make a short set-up twenty times slower. Only long ones overlap.
-_HEAD_START = 0.25
+_HEAD_START = 1.0
 
 
 class SideExited(Exception):
@@ -28,17 +27,21 @@ class SideNeverStarted(CannotCompare):
 
 class SideController:
     def __init__(
-        self, name: str, launch: Launch, kind: WorkerKind | None, lease: Lease, provenance: Provenance, hash_seed: int
+        self, name: str, launch: Launch, kind: WorkerKind | None, provenance: Provenance, hash_seed: int
     ) -> None:
         self.name = name
         self._launch = dataclasses.replace(launch, environment={"PYTHONHASHSEED": str(hash_seed), **launch.environment})
         self._kind = kind
-        self._lease = lease
         self._provenance = provenance
         self._timeout = launch.options.timeout
-        self._workers: WorkerGroup | None = None
+        self._started: WorkerGroup | None = None
+        #: What runs the tests: those processes, or their forks.
+        self._workers: Group | None = None
+        self.is_fork = False
+        #: The modules that are slow to import and that its tests have needed.
+        self.imported: set[str] = set()
         self._starting = False
-        self._assignment = Assignment()
+        self._alone: Callable[[], AbstractContextManager[object]] = nullcontext
         self.collected = SideCollected(frozenset(), {})
         #: The running test started a Python that we could not redirect.
         self.escaped = False
@@ -49,7 +52,8 @@ class SideController:
     def start(self) -> None:
         if self._workers is None:
             try:
-                self._workers, self._starting = WorkerGroup(self._launch, self._kind), True
+                self._workers = self._started = WorkerGroup(self._launch, self._kind)
+                self._starting = True
             except (OSError, EOFError, AssertionError) as error:
                 raise CannotCompare(f"{self._launch.python} did not start as a Python ({error!r}).") from None
 
@@ -64,13 +68,31 @@ class SideController:
             self.collected, self._starting = message.expect(SideCollected), False
             self._provenance.add(self.name, self.collected.loaded)
 
+    def ask_for_fork(self, preload: Collection[str]) -> None:
+        assert self._started
+        self._started.ask_for_fork(sorted(preload))
+
+    def await_fork(self) -> None:
+        assert self._started
+        self._workers, self.is_fork = self._started.await_fork(), True
+
+    def end_fork(self) -> None:
+        if self.is_fork:
+            if self._workers:
+                self._workers.close()
+            self._workers, self.is_fork = self._started, False
+
+    @property
+    def is_running(self) -> bool:
+        return self._workers is not None
+
     def has(self, nodeid: str) -> bool:
         return nodeid in self.collected.tests
 
-    def begin(self, request: RunGated, assignment: Assignment) -> None:
-        """Start a test. `arrive` then waits for it to reach its benchmark, or its end."""
+    def begin(self, request: RunGated, alone: Callable[[], AbstractContextManager[object]]) -> None:
+        """Start a test, with `alone` held for its timed spans. `arrive` waits for it to reach its benchmark or end."""
         assert self._workers
-        self._assignment, self.facts, self.result, self.escaped = assignment, {}, None, False
+        self._alone, self.facts, self.result, self.escaped = alone, {}, None, False
         if self.has(request.nodeid):
             self._send(request)
             if self._workers.speaks_within(_HEAD_START):
@@ -103,7 +125,7 @@ class SideController:
 
     def _listen(self) -> Message:
         assert self._workers
-        message = self._workers.receive(self._timeout, partial(self._lease.alone, self._assignment.timed))
+        message = self._workers.receive(self._timeout, self._alone)
         self._workers.pause()
         if isinstance(message, AtBenchmark):
             self.facts = message.facts
@@ -112,9 +134,11 @@ class SideController:
                 if isinstance(rank, SideFinished):
                     self._provenance.add(self.name, rank.loaded)
                     self.escaped |= rank.loaded.escaped
+                    self.imported |= rank.imported
             self.result = merge(message.ranks, f"This is a crash, not a slowdown: the {self.name} side")
             if not self.result.reusable:
-                self.kill()
+                self._workers.kill()
+                self._workers = None
         return message
 
     def dismiss(self) -> None:
@@ -124,9 +148,13 @@ class SideController:
     def close(self) -> None:
         if self._workers:
             self._workers.close()
-        self._workers = None
+        self.kill()
+
+    def interrupt(self) -> None:
+        for group in filter(None, (self._workers, self._started)):
+            group.interrupt()
 
     def kill(self) -> None:
-        if self._workers:
-            self._workers.kill()
-        self._workers = None
+        groups, self._workers, self._started = (self._workers, self._started), None, None
+        for group in filter(None, groups):
+            group.kill()

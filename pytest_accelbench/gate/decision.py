@@ -1,31 +1,32 @@
-"""The decision rule. It is pure: evidence in, verdict out.
-
-The unit of evidence is a pair of fresh processes. Samples within one share the luck of where its code and memory
-landed, so more of them would only make a wrong answer look sure.
-"""
+"""The decision rule. It is pure: evidence in, verdict out."""
 
 import dataclasses
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
-from .._util.stats import student_quantile
 from .._util.units import Growth, counted
 from ..measure.figures import FIGURES, Gating
 from ..measure.sampling import Facts
 from ..results import Interval, Verdict
+from .noise import Estimate, Noise, Replicate
 
-#: The chance that a suite of identical code turns red, over all its cases and all looks at them.
+#: The chance that a suite of identical code turns red, over all its cases and all looks at them. The same holds for
+#: its having a case that is called improved.
 FALSE_RED = 0.01
 #: The chance that the first look calls a case unchanged when it is exactly at its threshold. It falls with the root
-#: of the look's number. Looks share most of their pairs, so sixty of them come to under 5%.
-FIRST_FALSE_GREEN = 0.013
+#: of the look's number. Looks share most of their pairs, so all of them come to under 5%.
+FIRST_FALSE_GREEN = 0.015
 LEAST_PAIRS = 3
 TIME, MEAN_TIME = "time", "mean time"
 # The mean shows a cost on a minority of calls, but it is far noisier than the median. It has a threshold this many
 # times as high, and this share of the chance of a false red.
 _MEAN_THRESHOLDS, _MEAN_SHARE = 3, 0.2
+# A case that is surely not slower gets this many templates in which to prove that it is faster.
+_TEMPLATES_TO_IMPROVE = 4
+# One that seems over half its threshold slower needs this many before it is called unchanged.
+_TEMPLATES_IF_CLOSE = 3
 _LEAST_GROWTH = 64 * 2**10
 
 
@@ -41,17 +42,12 @@ class Limits:
 
 
 @dataclass(frozen=True)
-class Replicate:
-    """What one pair of processes found: the log of head's time over base's."""
+class Peers:
+    """What the rest of the suite means for one case."""
 
-    centre: float
-    #: The variance of `centre` that the pair's own allocations account for.
-    variance: float
-
-    @classmethod
-    def of(cls, allocations: Sequence[float]) -> "Replicate":
-        centre, error, _ = _trimmed(allocations, len(allocations) // 4)
-        return cls(centre, error**2)
+    #: How many share the chance of a false red.
+    cases: float
+    noise: Noise = field(default_factory=Noise)
 
 
 @dataclass(frozen=True)
@@ -64,70 +60,69 @@ class Decision:
     pairs: int = 0
     #: Which time `change` is of.
     figure: str = TIME
+    #: No more pairs are wanted.
+    is_final: bool = False
+    #: More forks of the latest templates would add little.
+    needs_template: bool = False
 
 
-def _trimmed(values: Sequence[float], trim: int) -> tuple[float, float, int]:
-    """Return a trimmed mean, its standard error and its degrees of freedom (Tukey and McLaughlin)."""
-    kept = sorted(values)[trim : len(values) - trim]
-    if len(kept) < 2:
-        return kept[0], 0.0, 0
-    winsorised = [kept[0]] * trim + kept + [kept[-1]] * trim
-    mean = fmean(winsorised)
-    error = math.sqrt(sum((each - mean) ** 2 for each in winsorised) / (len(kept) * (len(kept) - 1)))
-    return fmean(kept), error, len(kept) - 1
+class _Bounds:
+    """The plain mean is sharpest on few pairs, and the trimmed one survives a wild pair. They share the risk."""
+
+    def __init__(self, replicates: Sequence[Replicate], noise: Noise) -> None:
+        self._estimates = [Estimate(replicates, noise, trim) for trim in sorted({0, len(replicates) // 5})]
+        self.robust = self._estimates[-1]
+
+    def at(self, risk: float) -> tuple[float, float]:
+        """Bound the true log ratio, with at most `risk` of being wrong on each side."""
+        margins = [(each.centre, each.margin(risk / len(self._estimates))) for each in self._estimates]
+        low, high = max(centre - by for centre, by in margins), min(centre + by for centre, by in margins)
+        return min(low, self.robust.centre), max(high, self.robust.centre)
 
 
-def _interval(replicates: Sequence[Replicate], risk: float) -> tuple[float, float]:
-    """Bound the true log ratio, with at most `risk` of being wrong on each side."""
-    centres = [each.centre for each in replicates]
-    variances = [each.variance for each in replicates]
-    # The plain mean is sharpest on few pairs, and the trimmed one survives a wild pair. They share the risk.
-    trims = {0, len(centres) // 5}
-    bounds = []
-    for trim in trims:
-        centre, error, freedom = _trimmed(centres, trim)
-        # A few pairs can agree by chance more closely than their own allocations did.
-        least_error = math.sqrt(_trimmed(variances, trim)[0] / len(centres))
-        margin = student_quantile(freedom, risk / len(trims)) * max(error, least_error)
-        bounds.append((centre - margin, centre + margin))
-    return max(low for low, _ in bounds), min(high for _, high in bounds)
-
-
-def decide(replicates: Sequence[Replicate], threshold: float, cases: float) -> Decision:
-    """Judge one of a suite's `cases` by its pairs so far. `inconclusive` asks for another pair."""
-    pairs, percent = len(replicates), f"{100 * threshold:.3g}%"
-    estimate = _trimmed([each.centre for each in replicates], pairs // 5)[0]
-    out_of_time = f"--accel-gate-time ran out after {counted(pairs, 'process pair')}"
+def decide(replicates: Sequence[Replicate], threshold: float, peers: Peers) -> Decision:
+    """Judge one of a suite's cases by its pairs so far."""
+    bounds, pairs = _Bounds(replicates, peers.noise), len(replicates)
+    estimate, limit, percent = bounds.robust.centre, math.log1p(threshold), f"{100 * threshold:.3g}%"
+    change, latest = (
+        math.expm1(estimate),
+        [each.centre for each in replicates if each.template == replicates[-1].template],
+    )
+    templates = len({each.template for each in replicates})
+    look = max(1, templates - 1)
+    sure = bounds.at(FALSE_RED / peers.cases / (look * (look + 1)))  # Over any number of looks, that adds up to 1.
+    slower, faster = sure[0] > 0 and estimate >= limit, sure[1] < 0 and estimate <= -limit
+    # What one template's forks agree on can be that template's luck, so a later one must show it too.
+    confirming = fmean(latest) if templates > 1 else 0.0
+    is_spent = len(latest) * bounds.robust.template_variance >= 2 * bounds.robust.pair_variance
+    open_ = Decision(
+        Verdict.INCONCLUSIVE, f"--accel-gate-time ran out after {counted(pairs, 'process pair')}", change, pairs=pairs
+    )
     if pairs < LEAST_PAIRS:
-        return Decision(Verdict.INCONCLUSIVE, out_of_time, math.expm1(estimate), pairs=pairs)
-
-    look = pairs - LEAST_PAIRS + 1
-    share = 1 / (look * (look + 1))  # Over any number of looks, these add up to less than 1.
-    limit = math.log1p(threshold)
-    low, high = _interval(replicates, FALSE_RED / cases * share)
-    # The latest two pairs were started after the case had become a suspect.
-    confirmed = all(each.centre > limit / 2 for each in replicates[-2:])
-    if low > 0 and estimate >= limit and confirmed:
-        verdict, reason = (
-            Verdict.REGRESSED,
-            f"sure to be slower, by about {math.expm1(estimate):.0%}; the threshold is {percent}",
+        return dataclasses.replace(
+            open_, needs_template=pairs == LEAST_PAIRS - 1 and templates == 1 and (slower or faster)
         )
-    else:
-        low, high = _interval(replicates, FIRST_FALSE_GREEN / math.sqrt(look))
-        if high < 0 and estimate <= -limit:
-            verdict, reason = Verdict.IMPROVED, f"sure to be faster, by about {-math.expm1(estimate):.0%}"
-        elif max(high, estimate) < limit:
-            verdict, reason = Verdict.UNCHANGED, f"sure to be less than {percent} slower"
-        else:
-            verdict, reason = Verdict.INCONCLUSIVE, out_of_time
-    interval = math.expm1(min(low, estimate)), math.expm1(min(max(high, estimate), 20))
-    return Decision(verdict, reason, math.expm1(estimate), interval, pairs)
+
+    def decided(verdict: Verdict, reason: str, within: tuple[float, float], *, is_final: bool = True) -> Decision:
+        interval = math.expm1(within[0]), math.expm1(min(within[1], 20))
+        wants_another = is_spent or (templates == 1 and (slower or faster))
+        return Decision(verdict, reason, change, interval, pairs, is_final=is_final, needs_template=wants_another)
+
+    if slower and confirming > limit / 2:
+        return decided(Verdict.REGRESSED, f"sure to be slower, by about {change:.0%}; the threshold is {percent}", sure)
+    if faster and confirming < -limit / 2:
+        return decided(Verdict.IMPROVED, f"sure to be faster, by about {-change:.0%}", sure)
+    likely = bounds.at(FIRST_FALSE_GREEN / math.sqrt(pairs - LEAST_PAIRS + 1))
+    if likely[1] < limit and (estimate < limit / 2 or templates >= _TEMPLATES_IF_CLOSE):
+        may_improve = likely[1] < 0 and estimate <= -limit and templates <= _TEMPLATES_TO_IMPROVE
+        return decided(Verdict.UNCHANGED, f"sure to be less than {percent} slower", likely, is_final=not may_improve)
+    return decided(open_.verdict, open_.reason, likely, is_final=False)
 
 
-def decide_both(medians: Sequence[Replicate], means: Sequence[Replicate], threshold: float, cases: int) -> Decision:
+def decide_both(medians: Sequence[Replicate], means: Sequence[Replicate], threshold: float, peers: Peers) -> Decision:
     """Judge a case by its median time, unless its mean time shows, or may yet show, a regression that that hides."""
-    by_median = decide(medians, threshold, cases / (1 - _MEAN_SHARE))
-    by_mean = decide(means, _MEAN_THRESHOLDS * threshold, cases / _MEAN_SHARE)
+    by_median = decide(medians, threshold, Peers(peers.cases / (1 - _MEAN_SHARE), peers.noise))
+    by_mean = decide(means, _MEAN_THRESHOLDS * threshold, Peers(peers.cases / _MEAN_SHARE))
     assert by_median.change is not None
     assert by_mean.change is not None
     if by_median.verdict is Verdict.REGRESSED or by_mean.change < _MEAN_THRESHOLDS * threshold:

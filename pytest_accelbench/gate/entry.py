@@ -10,13 +10,20 @@ from statistics import median
 from .._util.units import format_time
 from ..measure.sampling import Facts
 from ..results import Verdict
-from .decision import MEAN_TIME, Decision, Limits, Moved, Replicate, decide_both, moved_figures
+from .decision import MEAN_TIME, Decision, Limits, Moved, Peers, decide_both, moved_figures
 from .inputs import InputCheck
 from .messages import Profiled
-from .pairing import Sampled, paired, unpaired
+from .noise import Estimate, Noise, Replicate, paired, unpaired
+from .pairing import Effort, Sampled
 
 # After the time limit, a suspect gets more pairs up to this many.
 _MOST_PAIRS_OVER_TIME = 12
+# The seconds that a pair spends timing a case: at first, and at most.
+_SHORT_LOOK, _LONG_LOOK = 0.04, 2.0
+_LUCKY = 3
+FIRST_LOOK = Effort(_SHORT_LOOK, in_a_row=True)
+# A suspect is profiled in this many pairs, or for this many seconds of its calls.
+_PROFILES, _PROFILED_TIME = 3, 0.1
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,9 @@ class Entry:
     settled: bool = False
     #: The last pair could not compare it, for a reason that the next may not have.
     in_doubt: bool = False
+    #: The number of the templates that the last pair came from.
+    template: int = 0
+    profiles: int = 0
     #: One of each for every pair: the median times, and the mean times.
     medians: list[Replicate] = field(default_factory=list)
     means: list[Replicate] = field(default_factory=list)
@@ -56,6 +66,37 @@ class Entry:
         open_ = not self.settled and len(self.medians) < _MOST_PAIRS_OVER_TIME
         return open_ and (slower or self.in_doubt or bool(self.moved.worse))
 
+    @property
+    def needs_full_run(self) -> bool:
+        """What has to be seen again is not a time."""
+        return self.in_doubt or bool(self.moved.worse)
+
+    def is_done_with(self, template: int | None) -> bool:
+        # What is drawn at random as a module is imported is the same in all of a template's forks.
+        return template == self.template and (self.needs_full_run or self.decision.needs_template)
+
+    def effort(self, overhead: float) -> Effort:
+        """Return how the next pair should time it, given what it costs to get that far."""
+        if not self.base_samples:
+            return FIRST_LOOK
+        # Where the pairs differ by far more than their slices do, it takes more pairs and not longer ones.
+        least = _SHORT_LOOK / 3 if (Estimate(self.medians, Noise()).pair_excess or 0) > _LUCKY else _SHORT_LOOK
+        stalls = self.decision.figure == MEAN_TIME
+        return Effort(min(max(least, overhead), _LONG_LOOK), stalls, self.base_samples[-1].calibration)
+
+    @property
+    def wants_profile(self) -> bool:
+        if (
+            not self.base_samples
+            or self.profiles >= _PROFILES
+            or self.profiles * self.base_samples[-1].median > _PROFILED_TIME
+        ):
+            return False
+        return (self.decision.change or 0) >= self.limits.threshold or bool(self.moved.worse)
+
+    def forget_times(self) -> None:
+        self.medians, self.means, self.base_samples = [], [], []
+
     def settle(self, verdict: Verdict, reason: str) -> None:
         """Give up on comparing. What the earlier pairs found stays beside the verdict."""
         self.decision = dataclasses.replace(self.decision, verdict=verdict, reason=reason)
@@ -66,23 +107,27 @@ class Entry:
         self.settle(verdict, reason)
         self.settled, self.in_doubt = self.in_doubt, True
 
-    def weigh(self, base: Observation, head: Observation, cases: int, *, sequential: bool) -> None:
+    def weigh(self, base: Observation, head: Observation, peers: Peers, *, sequential: bool) -> None:
         assert base.sampled
         assert head.sampled
         self.in_doubt = False
         combine = unpaired if sequential else paired
-        self.medians.append(combine(base.sampled.slices, head.sampled.slices))
-        self.means.append(Replicate(math.log(head.sampled.mean / base.sampled.mean), 0.0))
+        self.medians.append(combine(base.sampled.slices, head.sampled.slices, self.template))
+        self.means.append(Replicate(math.log(head.sampled.mean / base.sampled.mean), self.template))
         self.base_samples.append(base.sampled)
         already_worse = bool(self.moved.worse)
-        self.moved = Moved() if self.inputs.random_shapes else moved_figures(base.facts, head.facts, self.limits)
+        if self.inputs.random_shapes:
+            self.moved = Moved()
+        elif head.facts.figures:  # A repeat run takes none.
+            self.moved = moved_figures(base.facts, head.facts, self.limits)
         if base.profile and head.profile:
+            self.profiles += 1
             was, now = _shares(base.profile.operators), _shares(head.profile.operators)
             for name in now:
                 self.operators[name].append((was.get(name, 0.0), now[name]))
             self.functions |= head.profile.functions
-        self.decision = decide_both(self.medians, self.means, self.limits.threshold, cases)
-        self.settled = self.decision.verdict is not Verdict.INCONCLUSIVE
+        self.decision = decide_both(self.medians, self.means, self.limits.threshold, peers)
+        self.settled = self.decision.is_final
         if self.moved.worse:
             reason = ", ".join(self.moved.worse)
             self.decision = dataclasses.replace(self.decision, verdict=Verdict.REGRESSED, reason=reason)

@@ -1,14 +1,17 @@
 """What the gate knows about each test, and what each pair of processes adds to that."""
 
-from collections.abc import Collection, Mapping
+import dataclasses
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from ..measure.sampling import Facts
 from ..results import Verdict
 from ..workers.reports import RemoteResult
-from .decision import Limits
-from .entry import Entry, Observation
+from .decision import Limits, Peers
+from .entry import FIRST_LOOK, Entry, Observation
 from .inputs import InputCheck, other_settings
-from .messages import GatedTest
+from .messages import BASE, HEAD, GatedTest
+from .pairing import Effort
 
 _ESCAPED = (
     "it starts a Python that may not have the base's code, because of -I, -E or -S or a PYTHONPATH set in the command"
@@ -24,6 +27,8 @@ class SideResult:
     observations: Mapping[str, Observation] = field(default_factory=dict)
     #: It started a Python that we could not redirect.
     escaped: bool = False
+    #: It ran in a fork, or without its checks.
+    took_shortcut: bool = False
 
 
 class Evidence:
@@ -39,6 +44,39 @@ class Evidence:
         self.sequential = test.assignment.exclusive
         #: pytest-benchmark's own loop makes the calls, because the gate's fail the test, or miss what it times.
         self.as_written = False
+        #: It went wrong in a fork, or without its checks, so it gets neither shortcut.
+        self._in_full = False
+        #: By side, what the latest full run in which both passed found.
+        self._known: dict[str, dict[str, Facts]] = {}
+
+    @property
+    def may_fork(self) -> bool:
+        return not (self.sequential or self.as_written or self._in_full)
+
+    @property
+    def _open_entries(self) -> list[Entry]:
+        return [entry for entry in self.entries.values() if not entry.settled]
+
+    def known(self) -> Mapping[str, Mapping[str, Facts]]:
+        """Return what each side need not find out again."""
+        in_full = self._in_full or self.as_written or any(entry.needs_full_run for entry in self._open_entries)
+        return {} if in_full else self._known
+
+    def is_done_with(self, template: int | None) -> bool:
+        """Tell whether more forks of those templates would add little."""
+        return self.result is not None and all(entry.is_done_with(template) for entry in self._open_entries)
+
+    def is_cold(self, facts: Iterable[Mapping[str, Facts]]) -> bool:
+        """Tell whether this run has just shown that the test must be timed as it is written."""
+        return not self.as_written and any(each.is_cold for side in facts for each in side.values())
+
+    def effort(self, key: str, overhead: float) -> Effort:
+        entry = self.entries.get(key)
+        effort = entry.effort(overhead) if entry else FIRST_LOOK
+        return Effort(0.0, in_a_row=False) if self.as_written else effort
+
+    def wants_profile(self, key: str) -> bool:
+        return key in self.entries and self.entries[key].wants_profile
 
     @property
     def is_open(self) -> bool:
@@ -58,14 +96,33 @@ class Evidence:
         chosen = self._only is None or key in self._only
         return chosen and not (key in self.entries and self.entries[key].settled)
 
-    def add(self, base: SideResult | None, head: SideResult, base_error: str | None, cases: int) -> None:
-        """Take in one pair's runs. With no `base`, the test is new unless `base_error` kept it from being collected."""
-        is_plain = any(each.facts.is_plain for each in head.observations.values())
-        is_cold = any(each.facts.is_cold for side in (base, head) if side for each in side.observations.values())
-        if not self.as_written and (is_cold or (is_plain and head.result.failure)):
-            self.as_written = self.sequential = True
-            self.result = None
-            return
+    def add(
+        self, base: SideResult | None, head: SideResult, base_error: str | None, template: int, peers: Peers
+    ) -> str | None:
+        """Take in one pair's runs, and return a remark if it has to be run in another way.
+
+        With no `base`, the test is new unless `base_error` kept it from being collected.
+        """
+        sides = {name: side for name, side in ((BASE, base), (HEAD, head)) if side}
+        facts = {name: {key: each.facts for key, each in side.observations.items()} for name, side in sides.items()}
+        failed = any(side.result.failure for side in sides.values())
+        fails_our_calls = head.result.failure and any(each.is_plain for each in facts[HEAD].values())
+        if self.is_cold(facts.values()) or (fails_our_calls and not self.as_written):
+            self.as_written, self.result = True, None
+            self.sequential |= bool(fails_our_calls)
+            for entry in self._open_entries:
+                entry.forget_times()
+            return None
+        if failed and head.took_shortcut:
+            self._in_full = True
+            if head.result.failure:
+                self.result = None
+                return f"{self.test.nodeid} failed, and is run again in fresh processes: {head.result.failure.headline}"
+        if base and not failed and not self.known():
+            self._known = {
+                name: {key: dataclasses.replace(each, arguments={}) for key, each in found.items()}
+                for name, found in facts.items()
+            }
         if self.result is None or head.result.failure:
             self.result = head.result
         open_keys = [key for key, entry in self.entries.items() if not entry.settled]
@@ -73,11 +130,20 @@ class Evidence:
         if not keys and head.result.failure:  # It never reached its benchmark, and still gets a verdict.
             keys = [""]
         for key in filter(self.wants, keys):
-            self._add_to(self.entry(key), key, base, head, base_error, cases)
+            self._add_to(self.entry(key), key, base, head, base_error, template, peers)
+        return None
 
     def _add_to(
-        self, entry: Entry, key: str, base: SideResult | None, head: SideResult, base_error: str | None, cases: int
+        self,
+        entry: Entry,
+        key: str,
+        base: SideResult | None,
+        head: SideResult,
+        base_error: str | None,
+        template: int,
+        peers: Peers,
     ) -> None:
+        entry.template = template
         was, now = base.observations.get(key) if base else None, head.observations.get(key)
         if head.result.failure:
             entry.settle(Verdict.INCOMPARABLE, f"the test fails: {head.result.failure.headline}")
@@ -102,4 +168,4 @@ class Evidence:
         elif not (was.sampled and now.sampled):
             entry.doubt(Verdict.INCOMPARABLE, "a side left the benchmark before it was timed")
         else:
-            entry.weigh(was, now, cases, sequential=self.sequential)
+            entry.weigh(was, now, peers, sequential=self.sequential)

@@ -71,13 +71,13 @@ class Loading:
 
         subprocess.Popen.__init__ = started  # type: ignore[assignment,method-assign]
 
-    def take(self) -> Loaded:
-        """Return what has happened since the last call."""
+    def take(self, *, look: bool = True) -> Loaded:
+        """Return what has happened since the last call. Without `look`, this process's own modules are left out."""
         fields = os.fsdecode(self._log.read_bytes()).split("\0")
         self._log.write_bytes(b"")
         logged = list(zip(fields[::2], fields[1::2], strict=False))
         own, foreign, outside = set(), {}, {}
-        for file, name in (*_modules(), *logged, *_libraries()):
+        for file, name in (*_modules(), *logged, *_libraries()) if look else logged:
             if file and file not in self._seen:
                 self._seen.add(file)
                 tree = self._roots.tree_of(file)

@@ -8,6 +8,8 @@ from ..workers.assignments import Assignment
 from ..workers.messages import Collected, Finished, Message, RunTest
 
 BASE, HEAD = "base", "head"
+#: The id of a backend, and the index of one of its devices.
+Devices = tuple[tuple[str, int], ...]
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class GatedTest:
     threshold: float | None = None
     #: Its file, as a real path.
     path: str = ""
+    #: Where tests are shared among devices, its own.
+    devices: Devices = ()
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Loaded:
 class RunGated(RunTest):
     #: Leave a plain benchmark's calls to pytest-benchmark's own loop.
     as_written: bool = False
+    #: What this side found in an earlier run, by key. With it, the checks and the untimed figures are not done again.
+    known: Mapping[str, Facts] = field(default_factory=dict)
 
 
 # From a side.
@@ -55,6 +61,8 @@ class SideCollected(Collected):
 @dataclass(frozen=True)
 class SideFinished(Finished):
     loaded: Loaded = field(default_factory=Loaded)
+    #: The modules that a template should import for its forks.
+    imported: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,8 @@ class Calibrated(Message):
 @dataclass(frozen=True)
 class Reallocate(Message):
     key: str
+    #: Make an untimed call, which brings the new memory into the caches.
+    touch: bool
 
 
 class Reallocated(Message):
@@ -103,11 +113,17 @@ class SliceTimed(Message):
     median: float
     #: Here a call counts the host's time to launch it, if the timer leaves that out and it is the longer.
     mean: float
+    #: The part of the slice for which a thread was waiting for a core.
+    waited: float = 0.0
 
 
 @dataclass(frozen=True)
 class Profile(Message):
     key: str
+    #: About how long one call takes.
+    seconds: float
+    #: Find the functions that it runs, too.
+    functions: bool
 
 
 @dataclass(frozen=True)

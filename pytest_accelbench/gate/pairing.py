@@ -1,96 +1,134 @@
 """Time a benchmark in short slices, over fresh allocations, on the sides that are waiting in it."""
 
-import itertools
 import math
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 from typing import TypeVar
 
 from .controller import SideController
-from .decision import Replicate
 from .messages import Calibrate, Calibrated, Reallocate, Reallocated, SliceTimed, TimeSlice
+from .noise import Slices
 
 T = TypeVar("T")
 
 _SLICE = 2e-3
-# Each is the least, the most, and the seconds after which no more are started.
-_SLICES = (2, 4, 0.05)
-_ALLOCATIONS = (2, 8, 0.4)
+_SLICES_AN_ALLOCATION, _MOST_SLICES = 4, 64
+# A call this long gets one slice from a pair, and no untimed call after a reallocation.
+_LONG_CALL = 0.25
 # A cost on one call in twenty can fall on the untimed call after each reallocation, every time. So the last
-# allocation goes on for this many calls in a row, or this many seconds.
+# allocation can go on for this many calls in a row, or this many seconds.
 _IN_A_ROW = (20, 1.5)
+# A slice is taken again if a thread of either side waited for a core for this much of it.
+_CONTENDED = 0.1
 _ORDER = random.Random()  # Not the global generator, which other plugins seed.
 
-#: For each allocation, the seconds that one call took in each slice.
-Slices = list[list[float]]
+
+@dataclass(frozen=True)
+class Effort:
+    """How a pair is to time one case."""
+
+    seconds: float
+    #: Look for a cost on a minority of calls.
+    in_a_row: bool
+    #: What an earlier pair has found.
+    calibration: Calibrated | None = None
 
 
 @dataclass(frozen=True)
 class Sampled:
+    #: Without the contended ones, unless few others were to be had.
     slices: Slices
     #: Over every timed call, so that it includes the rare slow ones.
     mean: float
+    calibration: Calibrated | None = None
 
     @property
     def median(self) -> float:
         return median(each for allocation in self.slices for each in allocation)
 
 
-def take_slices(sides: Sequence[SideController], keys: Sequence[str]) -> list[dict[str, Sampled]]:
-    """Return each side's slices, by key. The sides take turns, in an order drawn anew for each slice."""
-    sizes = {}
-    for key in keys:
-        calibrations = [side.ask(Calibrate(key), Calibrated) for side in shuffled(sides)]
+#: One slice on each side.
+_Turn = tuple[SliceTimed, ...]
+
+
+def take_slices(sides: Sequence[SideController], efforts: Mapping[str, Effort]) -> list[dict[str, Sampled]]:
+    """Return each side's slices, by key."""
+    found = {key: _Slicer(sides, key, effort).run() for key, effort in efforts.items()}
+    return [{key: each[at] for key, each in found.items()} for at in range(len(sides))]
+
+
+class _Slicer:
+    def __init__(self, sides: Sequence[SideController], key: str, effort: Effort) -> None:
+        self._sides, self._key, self._effort = sides, key, effort
+        self._calibration = found = effort.calibration or self._calibrate()
+        self._samples = max(1, round(_SLICE / (found.calls * found.seconds)))
+        self._core = _ORDER.randrange(2**16)
+        self._allocations: list[list[_Turn]] = []
+
+    def _calibrate(self) -> Calibrated:
+        found = [side.ask(Calibrate(self._key), Calibrated) for side in shuffled(self._sides)]
         # Both sides make the same calls, so that the clock's own cost cancels out.
-        calls = min(each.calls for each in calibrations)
-        sizes[key] = calls, max(1, round(_SLICE / (calls * max(each.seconds for each in calibrations))))
-    taken: dict[SideController, dict[str, list[list[SliceTimed]]]] = {side: {key: [] for key in keys} for side in sides}
-    core = _ORDER.randrange(2**16)
+        return Calibrated(min(each.calls for each in found), max(each.seconds for each in found))
 
-    def take_slice(key: str) -> None:
-        for side in shuffled(sides):
-            taken[side][key][-1].append(side.ask(TimeSlice(key, *sizes[key], core), SliceTimed))
+    def run(self) -> list[Sampled]:
+        is_long = self._calibration.seconds >= _LONG_CALL
+        least, seconds = 1 if is_long else 2, self._effort.seconds
+        taken, calm, calm_time, begun = 0, 0, 0.0, time.monotonic()
+        # Contended slices do not count, for as long as there is hope of others.
+        while taken < least or (calm_time < seconds and calm < _MOST_SLICES and time.monotonic() < begun + 2 * seconds):
+            started = time.monotonic()
+            if taken % _SLICES_AN_ALLOCATION == 0:
+                self._reallocate(touch=not is_long)
+            taken += 1
+            if _is_calm(self._take_turn()):
+                calm, calm_time = calm + 1, calm_time + time.monotonic() - started
+        if self._effort.in_a_row and not is_long:
+            calls, seconds = _IN_A_ROW
+            wanted, deadline = math.ceil(calls / (self._calibration.calls * self._samples)), time.monotonic() + seconds
+            while len(self._allocations[-1]) < wanted and time.monotonic() < deadline:
+                self._take_turn()
+        return self._sampled()
 
-    for _ in _rounds(*_ALLOCATIONS, scale=len(keys)):
-        core += 1
-        for key in keys:
-            for side in shuffled(sides):
-                side.ask(Reallocate(key), Reallocated)
-                taken[side][key].append([])
-            for _ in _rounds(*_SLICES):
-                take_slice(key)
-    calls, seconds = _IN_A_ROW
-    for key in keys:
-        missing = math.ceil(calls / math.prod(sizes[key])) - len(taken[sides[0]][key][-1])
-        for _ in _rounds(0, missing, seconds):
-            take_slice(key)
-    return [{key: _sampled(allocations) for key, allocations in taken[side].items()} for side in sides]
+    def _reallocate(self, *, touch: bool) -> None:
+        self._core += 1
+        for side in shuffled(self._sides):
+            side.ask(Reallocate(self._key, touch), Reallocated)
+        self._allocations.append([])
+
+    def _take_turn(self) -> _Turn:
+        request = TimeSlice(self._key, self._calibration.calls, self._samples, self._core)
+        answers = {side: side.ask(request, SliceTimed) for side in shuffled(self._sides)}
+        self._allocations[-1].append(turn := tuple(answers[side] for side in self._sides))
+        return turn
+
+    def _sampled(self) -> list[Sampled]:
+        turns = [turn for allocation in self._allocations for turn in allocation]
+        kept = [calm for allocation in self._allocations if (calm := list(filter(_is_calm, allocation)))]
+        # A side that has more threads than cores always waits, and that is then part of its time.
+        if sum(map(len, kept)) < max(2, len(turns) / 4):
+            kept = self._allocations
+        sampled = []
+        for at in range(len(self._sides)):
+            slices = [[turn[at].median for turn in allocation] for allocation in kept]
+            usual = median(each for allocation in slices for each in allocation)
+            sampled.append(Sampled(slices, fmean(_without_waits(turn[at], usual) for turn in turns), self._calibration))
+        return sampled
 
 
-def _sampled(allocations: Sequence[Sequence[SliceTimed]]) -> Sampled:
-    medians = [[each.median for each in allocation] for allocation in allocations]
-    return Sampled(medians, fmean(each.mean for allocation in allocations for each in allocation))
+def _without_waits(timed: SliceTimed, usual: float) -> float:
+    """Return a slice's mean, less what waiting can explain. To leave it out would lose the rare stalls, which are long.
+
+    A thread that waits holds up the others, which may then wait in turn.
+    """
+    return max(timed.mean * (1 - 2 * timed.waited), min(timed.mean, usual))
+
+
+def _is_calm(turn: _Turn) -> bool:
+    return all(each.waited < _CONTENDED for each in turn)
 
 
 def shuffled(values: Sequence[T]) -> list[T]:
     return _ORDER.sample(values, len(values))
-
-
-def _rounds(least: int, most: int, seconds: float, scale: int = 1) -> Iterator[int]:
-    deadline = time.monotonic() + seconds * scale
-    return itertools.takewhile(lambda done: done < least or time.monotonic() < deadline, range(most))
-
-
-def paired(base: Slices, head: Slices) -> Replicate:
-    """Combine slices that were taken side by side, in which the machine's drift cancels out."""
-    ratios = [[math.log(h / b) for b, h in zip(*both, strict=True)] for both in zip(base, head, strict=True)]
-    return Replicate.of([median(each) for each in ratios])
-
-
-def unpaired(base: Slices, head: Slices) -> Replicate:
-    """Combine the slices of two processes that ran one after the other."""
-    before, after = (Replicate.of([math.log(median(each)) for each in side]) for side in (base, head))
-    return Replicate(after.centre - before.centre, after.variance + before.variance)

@@ -19,6 +19,8 @@ __tracebackhide__ = True
 
 # Any first call is slower by some microseconds. A test can only be about a cost of this many seconds.
 _COLD_COST = 2e-3
+# A single call this long is simply taken for cold. Finding out would cost more than treating it so.
+_LONG_CALL = 0.5
 
 
 class PlainCall:
@@ -64,9 +66,11 @@ class PlainCall:
             return result
 
         result = self.call(timed)
-        self.call(timed)
-        first, second = seconds
-        self._facts = dataclasses.replace(self.facts(), is_cold=first > max(2 * second, second + _COLD_COST))
+        is_single = seconds[0] > _LONG_CALL
+        if not is_single:
+            self.call(timed)
+            is_single = seconds[0] > max(2 * seconds[1], seconds[1] + _COLD_COST)
+        self._facts = dataclasses.replace(self.facts(), is_cold=is_single)
         return result
 
     def time(self, calls: int) -> float:
@@ -101,9 +105,9 @@ class PlainCall:
             self._args = [moved(each) for each in self._args]
             self._kwargs = {name: moved(each) for name, each in self._kwargs.items()}
 
-    def operators(self) -> dict[str, float]:
+    def operators(self, calls: int) -> dict[str, float]:
         """Return the time in each Python and built-in function, which for torch means its operators."""
-        calls, profile = 5, cProfile.Profile()
+        profile = cProfile.Profile()
         for _ in range(calls):
             self.call(profile.runcall)
         entries = pstats.Stats(profile).stats.items()  # type: ignore[attr-defined]
@@ -139,7 +143,7 @@ class Recorded:
     def reallocate(self) -> None:
         pass
 
-    def operators(self) -> dict[str, float]:
+    def operators(self, calls: int) -> dict[str, float]:
         return {}
 
     def call_eagerly(self) -> None:

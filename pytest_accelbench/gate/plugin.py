@@ -2,6 +2,7 @@
 
 import dataclasses
 import signal
+import sys
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -104,7 +105,7 @@ class Gate:
             trees.set_up(command, base.path / config.rootpath.resolve().relative_to(head.path), partial(say, config))
         options = dataclasses.replace(options, gate_accept=(*options.gate_accept, *trailers))
         launch = dataclasses.replace(self._launch, options=options)
-        progress = Progress(self._write, verbose=config.get_verbosity() > 0)
+        progress = Progress(self._write, verbose=config.get_verbosity() > 0, live=sys.stdout.isatty())
 
         def compare_tests(tests: Sequence[GatedTest]) -> Comparison:
             # Tests that have run here already need no more coverage, and it has been combined by now.

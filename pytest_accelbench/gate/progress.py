@@ -1,43 +1,62 @@
-"""The gate's progress: a line for each pass and a dot for each test, or when verbose a line."""
+"""The gate's progress: how many cases are settled, how many are suspects, and the time left."""
 
+import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from .._util.units import counted
 from ..report import cells
 from .evidence import Evidence
 
+# The seconds between two updates: of a terminal's line, and in a log.
+_LIVE, _LOGGED = 0.5, 10.0
+_ERASE = "\r\x1b[K"
+
 
 class Progress:
-    def __init__(self, write: Callable[[str], object] = lambda text: None, *, verbose: bool = False) -> None:
+    def __init__(
+        self, write: Callable[[str], object] = lambda text: None, *, verbose: bool = False, live: bool = False
+    ) -> None:
+        """With `live`, one line is written over and over. `verbose` adds a line for each look at a case."""
         self._write = write
         self._verbose = verbose
-        self._in_pass = False
+        self._live = live
+        self._erase = _ERASE if live else ""
+        self._tests: Sequence[Evidence] = ()
+        self._shown = 0.0
 
     @contextmanager
-    def of_pass(self, number: int, tests: int) -> Iterator[None]:
-        started = time.monotonic()
-        self._write(f"accel-gate: process pair {number}, {counted(tests, 'test')} open ")
-        self._in_pass = True
+    def showing(self, tests: Sequence[Evidence]) -> Iterator[None]:
+        self._tests, self._shown, started = tests, 0.0, time.monotonic()
         try:
             yield
-            self._write(f" {time.monotonic() - started:.0f} s")
+            if tests:
+                self.note(f"{self._settled()} in {time.monotonic() - started:.0f} s")
         finally:
-            self._in_pass = False
-            self._write("\n")
+            self._write(self._erase)
 
-    def tick(self) -> None:
-        self._write(".")
+    def compared(self, evidence: Evidence, time_left: float) -> None:
+        if self._verbose:
+            for entry in evidence.entries.values():
+                found = entry.decision
+                state = found.verdict if entry.settled else "open"
+                self._write(f"{self._erase}  {entry.id} {state} {cells.change(found.change, found.interval)}\n")
+        if time.monotonic() - self._shown >= (_LIVE if self._live else _LOGGED):
+            self._shown = time.monotonic()
+            suspects = sum(entry.is_suspect for each in self._tests for entry in each.entries.values())
+            line = f"accel-gate: {self._settled()}, {counted(suspects, 'suspect')}, {self._left(time_left)}"
+            self._write(self._erase + line if self._live else f"{line}\n")
 
-    def compared(self, evidence: Evidence) -> None:
-        if not self._verbose:
-            self.tick()
-            return
-        for entry in evidence.entries.values():
-            found = entry.decision
-            state = found.verdict if entry.settled else "open"
-            self._write(f"\n  {entry.id} {state} {cells.change(found.change, found.interval)}")
+    def _settled(self) -> str:
+        settled = sum(entry.settled for each in self._tests for entry in each.entries.values())
+        return f"{settled} of {counted(sum(max(1, len(each.entries)) for each in self._tests), 'case')} settled"
+
+    def _left(self, seconds: float) -> str:
+        unseen = sum(each.result is None for each in self._tests)
+        if seconds == math.inf or (unseen and seconds <= 0):
+            return f"{counted(unseen, 'test')} yet to run"
+        return f"at most {seconds:.0f} s left" if seconds > 0 else "out of time for the others"
 
     def note(self, text: str) -> None:
-        self._write(f"\naccel-gate: {text}\n" if self._in_pass else f"accel-gate: {text}\n")
+        self._write(f"{self._erase}accel-gate: {text}\n")

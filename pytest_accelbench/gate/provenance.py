@@ -1,5 +1,6 @@
 """Check, from what was really loaded, that each side ran its own code."""
 
+import threading
 from pathlib import Path
 
 from .._util.opens import OpenedFiles
@@ -24,6 +25,7 @@ class Provenance:
         self._cleared: set[tuple[str, bool]] = set()
         self._opened: set[str] = set()
         self._missed: set[str] = set()
+        self._lock = threading.RLock()  # Each device has a thread.
         self._lender = Lender(changes) if changes.head.path == project != changes.base.path else None
         if self._lender:
             self._lender.lend_metadata()
@@ -43,33 +45,41 @@ class Provenance:
                 f"The {side} side imported {names}. Remove what points there: an absolute path in a conftest, an "
                 "ini file or the environment."
             )
-        self._own[side] |= loaded.own
-        self._outside[side] |= loaded.outside
-        if side == BASE:
-            self._missed |= loaded.missed
+        with self._lock:
+            self._own[side] |= loaded.own
+            self._outside[side] |= loaded.outside
+            if side == BASE:
+                self._missed |= loaded.missed
 
     def note_opens(self, *, after_tests: bool = False) -> None:
         """Take in what the head has opened since the last call, as it collected or as it ran tests."""
-        for path in self._watch.take():
-            name = str(path.relative_to(self.changes.head.path))
-            if not path.is_dir():
-                self._opened.add(name)
-            elif after_tests:  # Collecting lists every folder.
-                self._missed.add(name)
+        with self._lock:
+            for path in self._watch.take():
+                name = str(path.relative_to(self.changes.head.path))
+                if not path.is_dir():
+                    self._opened.add(name)
+                elif after_tests:  # Collecting lists every folder.
+                    self._missed.add(name)
 
     def check(self, *, after_tests: bool = False) -> None:
         """Call this when both sides have got equally far. It raises `CannotCompare` or `FilesLent`."""
-        self.note_opens(after_tests=after_tests)
-        missed, self._missed = self._missed, set()
-        try:
-            if self._has_changes:
-                self._refuse_copies()
-            if self._lender and self._lender.lend(
-                self._own[HEAD] | self._opened | self._lender.files_at(missed), self._own[HEAD]
-            ):
-                raise FilesLent
-        finally:
-            self._watch.take()  # What these checks read, no side did.
+        with self._lock:
+            self.note_opens(after_tests=after_tests)
+            missed, self._missed = self._missed, set()
+            try:
+                if self._has_changes:
+                    self._refuse_copies()
+                if self._lender and self._lender.lend(
+                    self._own[HEAD] | self._opened | self._lender.files_at(missed), self._own[HEAD]
+                ):
+                    raise FilesLent
+            finally:
+                self._watch.take()  # What these checks read, no side did.
+
+    def check_unchanged_since(self, lent: int) -> None:
+        """Raise `FilesLent` if the base has been lent more than that many files, for another device's sake."""
+        if len(self.lent) > lent:
+            raise FilesLent
 
     def _refuse_copies(self) -> None:
         for file, module in self._outside[HEAD].items():

@@ -1,9 +1,10 @@
 """One side of the gate: a child that stops inside each benchmark and times the slices that it is asked for."""
 
+import importlib
 import os
 import random
 import sys
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import pytest
 from .._compat import pytest_benchmark
 from .._compat.pytest import uses_our
 from .._util import patching
-from ..measure.sampling import Coordination, SamplingConfig, Timeable, Timing
+from ..measure.sampling import Coordination, Facts, SamplingConfig, Timeable, Timing
 from ..workers.messages import Connection, Finished, Job, RunTest
 from ..workers.remote import Remote
 from .loading import Loading, versions
@@ -27,6 +28,7 @@ __tracebackhide__ = True
 
 #: The selected benchmarks. Registration puts them here, as it knows where each test runs.
 BENCHMARKS = pytest.StashKey[Sequence[GatedTest]]()
+_SLOW_IMPORTS = ("torch._dynamo", "torch._inductor.compile_fx")
 
 
 class Side(Remote):
@@ -38,6 +40,7 @@ class Side(Remote):
         self._loading = Loading(roots, Path(f"{job.basetemp}-site"))
         self._timeouts = Timeouts()
         self._as_written = False
+        self._known: Mapping[str, Facts] = {}
 
     def run(self) -> None:
         self._loading.start()
@@ -48,7 +51,8 @@ class Side(Remote):
         config.pluginmanager.register(self._timeouts)
 
     def run_test(self, request: RunTest, session: pytest.Session) -> None:
-        self._as_written = request.expect(RunGated).as_written
+        request = request.expect(RunGated)
+        self._as_written, self._known = request.as_written, request.known
         _seed()
         super().run_test(request, session)
 
@@ -91,10 +95,17 @@ class Side(Remote):
         )
 
     def finished(self, config: pytest.Config, packed: Finished) -> SideFinished:
-        return SideFinished(**vars(super().finished(config, packed)), loaded=self._loading.take())
+        loaded = self._loading.take(look=not self._known)
+        imported = frozenset(name for name in _SLOW_IMPORTS if name in sys.modules)
+        return SideFinished(**vars(super().finished(config, packed)), loaded=loaded, imported=imported)
+
+    def preload(self, modules: Sequence[str]) -> None:
+        if "torch" in sys.modules:  # Otherwise a test may yet set variables for it.
+            for name in modules:
+                importlib.import_module(name)
 
     def coordination(self, slowest: Callable[[float], float] | None) -> Coordination:
-        return Coordination(self.alone, slowest, self._directed)
+        return Coordination(self.alone, slowest, self._directed, self._known)
 
     def _directed(
         self, targets: Sequence[Timeable], sampling: SamplingConfig, coordination: Coordination

@@ -10,7 +10,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from statistics import fmean, median
 
-from ..measure.sampling import Coordination, SamplingConfig, Timeable, Timing, calibrate, sample, timing, undisturbed
+from .._util.contention import Contention
+from ..measure.sampling import (
+    Coordination,
+    SamplingConfig,
+    Timeable,
+    Timing,
+    calibrate,
+    positive,
+    sample,
+    timing,
+    undisturbed,
+)
 from ..workers.messages import Connection, Message, UnexpectedMessage
 from .messages import (
     AtBenchmark,
@@ -30,6 +41,7 @@ __tracebackhide__ = True
 
 # Enough to come across a function that only one call in twenty runs, if that takes no more than this long.
 _TRACED_CALLS, _TRACING_TIME = 20, 0.2
+_PROFILED_CALLS = 5
 
 
 def serve(
@@ -47,19 +59,24 @@ def serve(
         match request:
             case Calibrate(key):
                 return Calibrated(*calibrate(by_key[key], sampling, coordination))
-            case Reallocate(key):
+            case Reallocate(key, touch):
                 by_key[key].reallocate()
-                coordination.time(by_key[key], 1)  # It touches the new pages.
+                if touch:
+                    coordination.time(by_key[key], 1)
                 return Reallocated()
-            case Profile(key):
-                return Profiled(by_key[key].operators(), _functions_run(by_key[key], roots, coordination))
+            case Profile(key, seconds, functions):
+                operators = by_key[key].operators(max(1, min(_PROFILED_CALLS, int(_TRACING_TIME / seconds))))
+                return Profiled(
+                    operators, _functions_run(by_key[key], roots, coordination) if functions else frozenset()
+                )
             case TimeSlice(key, calls, count, core):
                 _move_to(core)
-                target = by_key[key]
+                target, contention = by_key[key], Contention(sampling.clock)
                 times = [(coordination.time(target, calls), target.host_time) for _ in range(count)]
-                samples = timing([seconds for seconds, _ in times], calls, sampling).samples
+                waited = coordination.agree(contention.share())
+                samples = positive([seconds for seconds, _ in times])
                 taken.setdefault(key, Timing([], calls)).samples.extend(samples)
-                return SliceTimed(float(median(samples)), fmean(map(max, times)))
+                return SliceTimed(float(median(samples)), fmean(map(max, times)), waited)
         raise UnexpectedMessage(request)
 
     connection.send(AtBenchmark({key: target.facts() for key, target in by_key.items()}))

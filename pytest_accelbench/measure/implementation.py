@@ -33,7 +33,7 @@ from .sampling import Coordination, Facts, SamplingConfig, Timing
 from .seeding import seeded
 from .steadiness import idle_call, late_change
 from .step import Call, Mode, Step
-from .warmup import Compiled, WarmUp
+from .warmup import Compiled, Warm, WarmUp
 
 __tracebackhide__ = True
 
@@ -67,6 +67,7 @@ class Implementation:
         #: The compiler that the row shows.
         self.compiler = config.compiler
         self._config = config
+        self._known = config.coordination.known.get(key)
         self._backend = backend = config.mode.backend
         self._signature, self._arguments = signature(placed), arguments(fn, *placed)
         self._recorder = Recorder(backend)
@@ -120,8 +121,20 @@ class Implementation:
 
     def warm(self, earlier: Compiled) -> None:
         """Get ready to be timed, and take every figure but the time."""
-        backend, work = self._backend, self._work()
+        work = self._work()
         warm = self._warm_up.finish(work, earlier)
+        if self.compiler == "eager" and warm.compilers:
+            self.compiler = "+".join("dynamo_eager" if name == "eager" else name for name in warm.compilers)
+        if self._known and self._known.untimed:
+            first = self._figures
+            self._figures = dataclasses.replace(self._known.untimed, output=first.output, grads=first.grads)
+        else:
+            self._take_figures(warm, work)
+        self._undo()
+        self._before_timing = self._recorder.read()
+
+    def _take_figures(self, warm: Warm, work: Work) -> None:
+        backend = self._backend
         self._steady = operators = self._traced()
         operators.check_device(self._figures.output)
         if backend.lazy and warm.counts.graphs == 0:
@@ -129,8 +142,6 @@ class Implementation:
                 f"The call executed nothing on {backend.id}, so its time would be that of tracing. "
                 "Return what it computes: a result that is dropped is never computed."
             )
-        if self.compiler == "eager" and warm.compilers:
-            self.compiler = "+".join("dynamo_eager" if name == "eager" else name for name in warm.compilers)
         breaks = warm.counts.graph_breaks
         if self._breaks_twice and breaks and warm.dynamo_breaks > 1:  # The first counts in `_apart`'s wrapper too.
             breaks -= 1
@@ -146,8 +157,6 @@ class Implementation:
         alone = self._config.coordination.slowest is None
         if operators.ops == 0 and alone and not (backend.lazy or self.step.mode.backward or warm.compilers):
             self._flag("idle", idle_call(self.step, self._figures.output))
-        self._undo()
-        self._before_timing = self._recorder.read()
 
     def _traced(self) -> OperatorCounter:
         with self._backend.meter.unseen():
@@ -180,7 +189,8 @@ class Implementation:
         if backend.lazy and self.compiler == "eager":  # Its graph is compiled already, so it can really run.
             trace = partial(OperatorCounter, self._work(), backend, wait=True)
         agree, by_design = self._config.coordination.agree, self.step.inputs.fresh is not None
-        self._flag("varying", late_change(self._steady, trace, self._calls, agree, by_design=by_design))
+        if not self._known:
+            self._flag("varying", late_change(self._steady, trace, self._calls, agree, by_design=by_design))
         self.step.forget()
         self._undo()
         self._moved.close()
@@ -250,8 +260,8 @@ class Implementation:
         self._move()
         vars(self).pop("_timer", None)  # A CUDA graph holds the old addresses.
 
-    def operators(self) -> dict[str, float]:
-        times = operator_times(self._work(), self._backend)
+    def operators(self, calls: int) -> dict[str, float]:
+        times = operator_times(self._work(), self._backend, calls)
         self._undo()
         return times
 
@@ -278,7 +288,8 @@ class Implementation:
             **self.settings,
         }
         figures = {figure.name: figure.value_in(self._figures) for figure in FIGURES if figure.gate}
-        return Facts(self._signature, settings, figures, self._arguments)
+        untimed = dataclasses.replace(self._figures, output=None, grads={})
+        return Facts(self._signature, settings, {} if self._known else figures, self._arguments, untimed=untimed)
 
     def profile(self, stem: Path) -> None:
         write_profile(self._work(), self._backend, stem)

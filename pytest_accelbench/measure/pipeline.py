@@ -116,16 +116,17 @@ class Pipeline:
         donor = self.reference if comparing and any(modules_in(self.reference)) else None
         expectation: Expectation | None = None
         known: dict[object, Expectation] = {}
+        checking = not self.config.coordination.known
         for key, function in functions.items():
             with self._charged_to(key):
                 weighted = function if donor is None else with_weights_of(donor, function)
                 placer = self._placer()
                 fn, placed = placer((weighted, shared))
                 baseline = expectation
-                if self.reference is not None and not expectation:
+                if checking and self.reference is not None and not expectation:
                     reference = self.reference if donor is not None else with_weights_of(weighted, self.reference)
                     baseline = expectation = self._expect("the reference", self._placer()(reference), placed)
-                elif not expectation and key != list(functions)[-1]:
+                elif checking and not expectation and key != list(functions)[-1]:
                     baseline = self._expect(repr(key), fn, placed)
                 weights = donor
                 if donor is None and comparing and any(modules_in(function)):
@@ -137,7 +138,7 @@ class Pipeline:
                 if baseline:
                     stored, is_own = self.reference is not None, baseline is not expectation
                     implementation.checks.append(check(baseline, known=known, may_be_stored=stored, is_own=is_own))
-                if self.verify and (self.config.compiler != "eager" or mode.backend.device_type != "cpu"):
+                if checking and self.verify and (self.config.compiler != "eager" or mode.backend.device_type != "cpu"):
                     implementation.checks.append(check(self._own_eager_run(fn, placed)))
                 self._start(implementation, placer)
                 expectation, donor = baseline, weights
@@ -145,7 +146,9 @@ class Pipeline:
     def _start(self, implementation: Implementation, placer: Placer) -> None:
         self._started.append(implementation)
         self._stack.callback(implementation.close, self._owned)
-        if any(check.expectation.is_random for check in implementation.checks) and uses_dynamo():
+        earlier = self.config.coordination.known.get(implementation.key)
+        is_random = any(check.expectation.is_random for check in implementation.checks)
+        if (is_random or (earlier and "fallback_random" in earlier.settings)) and uses_dynamo():
             self._stack.enter_context(eager_random_numbers())
             self._random = True
         with placer.separated_views_unwritten(), self._sharing.separated_views_unwritten():

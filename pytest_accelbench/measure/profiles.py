@@ -25,7 +25,7 @@ def _profiled(work: Work, backend: Backend, **options: Any) -> Any:
     return profile
 
 
-def operator_times(work: Work, backend: Backend, calls: int = 5) -> dict[str, float]:
+def operator_times(work: Work, backend: Backend, calls: int) -> dict[str, float]:
     """Return each operator's own seconds in one call: on the device where it has any, else on the host."""
     times = defaultdict(list)
     for _ in range(calls):

@@ -11,9 +11,11 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Protocol
 
+from .._util.contention import Contention
 from .._util.signature import Argument
 from .._util.stats import drifts, median_interval
 from ..errors import AccelError
+from ..results import Measurement
 
 __tracebackhide__ = True
 
@@ -22,6 +24,8 @@ _SAMPLE_TIME = 500e-6
 # At least this share of max_time, and this many samples. More would not help: a machine's moods last for seconds.
 _LEAST_SHARE = 0.05
 _LEAST_SAMPLES = 10
+# A case is flagged if a thread waited for a core for this much of the sampling.
+_CONTENDED = 0.2
 #: The settings of a plain `benchmark` call.
 PLAIN = {"fixture": "benchmark"}
 
@@ -52,8 +56,10 @@ class Facts:
     figures: Mapping[str, float | None] = field(default_factory=dict)
     #: Every argument, by its path.
     arguments: Mapping[str, Argument] = field(default_factory=dict)
-    #: The test asks for one call, and that one takes much longer than the next.
+    #: The test asks for one call, and that one takes much longer than the next, or may do.
     is_cold: bool = False
+    #: Every figure but the time, for a later run of the test to take over.
+    untimed: Measurement | None = None
 
     @property
     def is_plain(self) -> bool:
@@ -74,8 +80,8 @@ class Timeable(Protocol):
     def reallocate(self) -> None:
         """Move the inputs to fresh memory."""
 
-    def operators(self) -> dict[str, float]:
-        """Return the seconds that one call spends in each operator."""
+    def operators(self, calls: int) -> dict[str, float]:
+        """Make that many calls, and return the seconds that one spends in each operator."""
 
     def call_eagerly(self) -> object:
         """Make one untimed call in which every Python function runs as it is written."""
@@ -100,6 +106,8 @@ class Coordination:
     slowest: Callable[[float], float] | None = None
     #: Takes the samples in place of `sample`, as the gate does.
     directed: Callable[[Sequence[Timeable], SamplingConfig, "Coordination"], list[Timing]] | None = None
+    #: What an earlier run of the same test on the same code found, by key. Its checks and figures are not repeated.
+    known: Mapping[str, Facts] = field(default_factory=dict)
 
     def agree(self, value: float) -> float:
         return self.slowest(value) if self.slowest else value
@@ -163,6 +171,7 @@ def sample(
         series: list[list[float]] = [[] for _ in targets]
         indices = list(range(len(targets)))
         budget, started, next_look = sampling.max_time * len(targets), now(), _LEAST_SAMPLES
+        contention = Contention(sampling.clock)
         while True:
             order.shuffle(indices)
             for index in indices:
@@ -176,13 +185,18 @@ def sample(
                 if not any(_flags(samples, sampling) for samples in series):
                     break
                 next_look = rounds + max(1, rounds // 4)
-    return [timing(samples, calls, sampling) for samples, (calls, _) in zip(series, sized, strict=True)]
+        flags = ("contended",) if coordination.agree(contention.share()) > _CONTENDED else ()
+    return [timing(samples, calls, sampling, flags) for samples, (calls, _) in zip(series, sized, strict=True)]
 
 
-def timing(samples: list[float], calls: int, sampling: SamplingConfig) -> Timing:
+def timing(samples: list[float], calls: int, sampling: SamplingConfig, flags: tuple[str, ...] = ()) -> Timing:
+    return Timing(positive(samples), calls, (*flags, *_flags(samples, sampling)))
+
+
+def positive(samples: list[float]) -> list[float]:
     if not min(samples) > 0:
         raise AccelError("The timer read zero during a sample. Check the benchmark's timer=, or raise min_time.")
-    return Timing(samples, calls, _flags(samples, sampling))
+    return samples
 
 
 def _flags(samples: list[float], sampling: SamplingConfig) -> tuple[str, ...]:

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import execnet
@@ -20,8 +21,23 @@ from .._util.units import format_time
 from ..options import Options
 from . import coverage
 from .assignments import WorkerKind
+from .fork import Fork
 from .leases import INHERITED
-from .messages import Connection, Ended, Finished, Job, LeaseGranted, LeaseWanted, Lost, Message, RunTest, Stop, decode
+from .messages import (
+    Connection,
+    Ended,
+    Finished,
+    Forked,
+    Job,
+    LeaseGranted,
+    LeaseWanted,
+    Lost,
+    Message,
+    NotForked,
+    RunTest,
+    Stop,
+    decode,
+)
 from .process import Process
 from .remote import Remote
 
@@ -67,14 +83,113 @@ class Launch:
         )
 
 
-class WorkerGroup:
+class CannotFork(Exception):
+    """It carries the reason. The template can still run tests itself."""
+
+
+class Group:
+    """Processes that are told the same things, and answer as one."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._inbox: queue.SimpleQueue[tuple[int, bytes | None]] = queue.SimpleQueue()
+        self._processes: list[Process | Fork] = []
+        self._early: list[tuple[int, bytes | None]] = []
+
+    def _deliver(self, rank: int, data: bytes | None) -> None:
+        self._inbox.put((rank, data))
+
+    def send(self, message: Message) -> None:
+        for process in self._processes:
+            if isinstance(message, RunTest):
+                process.mark_log()
+            with suppress(OSError):  # It has died, which `receive` reports.
+                process.send(message.encode())
+
+    def receive(
+        self, timeout: float | None = None, alone: Callable[[], AbstractContextManager[object]] = nullcontext
+    ) -> Message:
+        """Return what the ranks say next. Meanwhile, hold `alone` for them through each of their timed spans."""
+        with ExitStack() as timed:
+            while isinstance(message := self._hear(timeout), LeaseWanted):
+                timed.close()
+                if message.exclusive:
+                    timed.enter_context(alone())
+                self.send(LeaseGranted())
+        return message
+
+    def _hear(self, timeout: float | None) -> Message:
+        """Return what the ranks all say. If they differ, or one dies or is silent, the test has ended."""
+        heard: dict[int, Message | Lost] = {}
+        limit, deadline = timeout, None if timeout is None else time.monotonic() + timeout
+        while len(heard) < len(self._processes) and (deadline is None or time.monotonic() < deadline):
+            try:
+                rank, data = self._early.pop() if self._early else self._inbox.get(timeout=_POLL)
+            except queue.Empty:  # A child's own children can keep its pipe open after it has died.
+                gone = [rank for rank, each in enumerate(self._processes) if rank not in heard and each.has_ended()]
+                if not gone:
+                    continue
+                rank, data = gone[0], None
+            heard[rank] = message = self._processes[rank].loss() if data is None else decode(data)
+            trouble = isinstance(message, Lost) or (isinstance(message, Finished) and message.failure)
+            wait = min(_GRACE, self._timeout) if trouble else self._timeout
+            if deadline is None or time.monotonic() + wait < deadline:
+                limit, deadline = wait, time.monotonic() + wait
+        silence = f"{'had not finished' if heard else 'gave no sign of life'} after {format_time(limit or 0)}"
+        if limit == self._timeout:
+            silence += " (--accel-timeout)"
+        said = [heard.get(rank, Lost(silence)) for rank in range(len(self._processes))]
+        if len(set(map(type, said))) == 1 and not isinstance(said[0], Finished | Lost):
+            return said[0]
+        waiting = Lost("was waiting for the other ranks")
+        return Ended([each if isinstance(each, Finished | Lost) else waiting for each in said])
+
+    def speaks_within(self, seconds: float) -> bool:
+        """Wait until there is something to receive, for that long at most."""
+        with suppress(queue.Empty):
+            self._early = self._early or [self._inbox.get(timeout=seconds)]
+        return bool(self._early)
+
+    def interrupt(self) -> None:
+        """End the processes, and leave the cleaning up to the thread that is waiting for them."""
+        for process in self._processes:
+            process.signal(signal.SIGKILL)
+
+    def pause(self) -> None:
+        """Stop the processes outright. Idle OpenMP threads would spin on the cores that another is timed on."""
+        for process in self._processes:
+            process.signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        for process in self._processes:
+            process.signal(signal.SIGCONT)
+
+    def dismiss(self) -> None:
+        """Let the processes finish their session and exit."""
+        self.resume()
+        self.send(Stop())
+
+    def close(self) -> None:
+        try:
+            self.dismiss()
+            for process in self._processes:
+                process.has_ended(patience=_EXIT_TIME)
+        finally:
+            self.kill()
+
+    def kill(self) -> None:
+        processes, self._processes = self._processes, []
+        for process in processes:
+            process.kill()
+
+
+class WorkerGroup(Group):
     def __init__(self, launch: Launch, kind: WorkerKind | None) -> None:
-        self._timeout = launch.options.timeout
+        super().__init__(launch.options.timeout)
         self._stack = ExitStack()
         self._scratch = self._stack.enter_context(scratch_directory())
         self._gateways = execnet.Group()
-        self._inbox: queue.SimpleQueue[tuple[int, bytes | None]] = queue.SimpleQueue()
-        self._processes: list[Process] = []
+        self._forks: list[Fork] = []
         try:
             for rank in range((kind and kind.ranks) or 1):
                 self._start(launch, kind, rank)
@@ -101,89 +216,41 @@ class WorkerGroup:
         coverage_file = launch.coverage_file or str(self._scratch / "coverage")
         job = Job(launch.args, options, kind, launch.indices, str(basetemp), str(store), coverage_file)
         with suppress(OSError):  # It has died, which `receive` reports.
-            process.channel.send(pickle.dumps(launch.remote, protocol=5))
-            process.channel.send(job.encode())
-        process.channel.setcallback(lambda data: self._inbox.put((rank, data)), endmarker=None)
+            process.send(pickle.dumps(launch.remote, protocol=5))
+            process.send(job.encode())
+        process.channel.setcallback(partial(self._deliver, rank), endmarker=None)
 
-    def send(self, message: Message) -> None:
-        for process in self._processes:
-            if isinstance(message, RunTest):
-                process.mark_log()
+    def ask_for_fork(self, preload: Sequence[str]) -> None:
+        """Have each process fork. They must have run no test, and their earlier forks must have ended."""
+        (self._scratch / "store").unlink(missing_ok=True)
+        self._forks = [Fork(preload) for _ in self._processes]
+        for process, fork in zip(self._processes, self._forks, strict=True):
             with suppress(OSError):  # It has died, which `receive` reports.
-                process.channel.send(message.encode())
+                process.send(fork.request.encode())
 
-    def receive(
-        self, timeout: float | None = None, alone: Callable[[], AbstractContextManager[object]] = nullcontext
-    ) -> Message:
-        """Return what the ranks say next. Meanwhile, hold `alone` for them through each of their timed spans."""
-        with ExitStack() as timed:
-            while isinstance(message := self._hear(timeout), LeaseWanted):
-                timed.close()
-                if message.exclusive:
-                    timed.enter_context(alone())
-                self.send(LeaseGranted())
-        return message
-
-    def _hear(self, timeout: float | None) -> Message:
-        """Return what the ranks all say. If they differ, or one dies or is silent, the test has ended."""
-        heard: dict[int, Message | Lost] = {}
-        limit, deadline = timeout, None if timeout is None else time.monotonic() + timeout
-        while len(heard) < len(self._processes) and (deadline is None or time.monotonic() < deadline):
-            try:
-                rank, data = self._inbox.get(timeout=_POLL)
-            except queue.Empty:  # A child's own children can keep its pipe open after it has died.
-                gone = [rank for rank, each in enumerate(self._processes) if rank not in heard and each.has_ended()]
-                if not gone:
-                    continue
-                rank, data = gone[0], None
-            heard[rank] = message = self._processes[rank].loss() if data is None else decode(data)
-            trouble = isinstance(message, Lost) or (isinstance(message, Finished) and message.failure)
-            wait = min(_GRACE, self._timeout) if trouble else self._timeout
-            if deadline is None or time.monotonic() + wait < deadline:
-                limit, deadline = wait, time.monotonic() + wait
-        silence = f"{'had not finished' if heard else 'gave no sign of life'} after {format_time(limit or 0)}"
-        if limit == self._timeout:
-            silence += " (--accel-timeout)"
-        said = [heard.get(rank, Lost(silence)) for rank in range(len(self._processes))]
-        if len(set(map(type, said))) == 1 and not isinstance(said[0], Finished | Lost):
-            return said[0]
-        waiting = Lost("was waiting for the other ranks")
-        return Ended([each if isinstance(each, Finished | Lost) else waiting for each in said])
-
-    def speaks_within(self, seconds: float) -> bool:
-        """Wait until there is something to receive, for that long at most."""
-        deadline = time.monotonic() + seconds
-        while self._inbox.empty() and time.monotonic() < deadline:
-            time.sleep(0.002)
-        return not self._inbox.empty()
-
-    def pause(self) -> None:
-        """Stop the processes outright. Idle OpenMP threads would spin on the cores that another is timed on."""
-        for process in self._processes:
-            process.signal(signal.SIGSTOP)
-
-    def resume(self) -> None:
-        for process in self._processes:
-            process.signal(signal.SIGCONT)
+    def await_fork(self) -> Group:
+        group = Group(self._timeout)
+        group._processes += self._forks
+        forks, self._forks = self._forks, []
+        try:
+            answer = self.receive(self._timeout)
+            if not isinstance(answer, Forked):
+                raise CannotFork(answer.reason if isinstance(answer, NotForked) else "one of its processes refused")
+            for rank, fork in enumerate(forks):
+                fork.attach(partial(group._deliver, rank))
+        except BaseException as error:
+            group.kill()
+            if isinstance(error, OSError | EOFError):
+                raise CannotFork("the fork died") from None
+            raise
+        return group
 
     def dismiss(self) -> None:
-        """Let the processes finish their session and exit."""
-        self.resume()
-        self.send(Stop())
+        super().dismiss()
         for gateway in list(self._gateways):
             gateway.exit()
 
-    def close(self) -> None:
-        try:
-            self.dismiss()
-            for process in self._processes:
-                process.has_ended(patience=_EXIT_TIME)
-        finally:
-            self.kill()
-
     def kill(self) -> None:
-        processes, self._processes = self._processes, []
-        for process in processes:
-            process.kill()
+        super().kill()
         self._gateways.terminate(timeout=1.0)
         self._stack.close()

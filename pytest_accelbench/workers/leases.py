@@ -34,6 +34,13 @@ class Lease:
         self._inherited = INHERITED in os.environ
         self._holding: tuple[bool, list[str]] | None = None
         self._held = ExitStack()
+        self._exported = {INHERITED: "1"}
+
+    def for_a_thread(self) -> "Lease":
+        """Return a lease of its own for a thread. It leaves alone the environment, which all threads share."""
+        other = Lease(self._announce, after=60.0)  # The threads wait for each other all the time.
+        other._inherited, other._exported = self._inherited, {}
+        return other
 
     def inherit(self) -> None:
         """Leave the locks to another process that works in step with this one."""
@@ -53,7 +60,7 @@ class Lease:
             return
         try:
             self._switch((exclusive, sorted(set(resources))))
-            with patching.environment({INHERITED: "1"}):
+            with patching.environment(self._exported):
                 yield
         except KeyboardInterrupt:
             before = None  # Do not queue for a lock on the way out.

@@ -38,7 +38,7 @@ def decode(data: bytes) -> Message:
 
 
 class Connection:
-    """A child's end of execnet's channel."""
+    """A child's end of execnet's channel, or a fork's end of its pipes."""
 
     def __init__(self, channel: Any) -> None:
         self._channel = channel
@@ -76,6 +76,15 @@ class RunTest(Message):
     next_nodeid: str | None
 
 
+@dataclass(frozen=True)
+class ForkWanted(Message):
+    #: The parent's process id, and its descriptors of the pipes that the fork is to read and write.
+    parent: int
+    descriptors: tuple[int, int]
+    #: Modules to import first, so that not every fork has to.
+    preload: Sequence[str] = ()
+
+
 class LeaseGranted(Message):
     pass
 
@@ -95,6 +104,16 @@ class Collected(Message):
 
     def errors_for(self, nodeid: str) -> list[str]:
         return [text for where, text in self.errors.items() if nodeid.startswith(where)]
+
+
+class Forked(Message):
+    pass
+
+
+@dataclass(frozen=True)
+class NotForked(Message):
+    #: Why that would be unsafe.
+    reason: str
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import os
 import shlex
 import signal
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
@@ -17,6 +18,7 @@ from . import bootstrap
 from .messages import Lost
 
 _PACKAGE = str(Path(__file__).parents[1] / "__init__.py")
+_STARTING = threading.Lock()
 
 
 class Process:
@@ -26,7 +28,7 @@ class Process:
         spec = execnet.XSpec("popen")
         spec.python = shlex.quote(python)
         # The allocator and OpenMP read their variables before any Python code could set them.
-        with patching.environment(dict.fromkeys(os.environ) | dict(environment)):
+        with _STARTING, patching.environment(dict.fromkeys(os.environ) | dict(environment)):
             self.channel = gateways.makegateway(spec).remote_exec(bootstrap)
         self._pid: int = self.channel.receive()
         self._reaper = ExitStack()
@@ -35,6 +37,9 @@ class Process:
         self._log_mark = 0
         self._exit_code: int | None = None
         self.channel.send((_PACKAGE, str(log), str(cwd), cwd_on_path))
+
+    def send(self, data: bytes) -> None:
+        self.channel.send(data)
 
     def signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):

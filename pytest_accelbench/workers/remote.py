@@ -4,21 +4,33 @@ import dataclasses
 import gc
 import pickle
 import sys
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import pytest
 
 from .._compat import pytest_benchmark
-from .._compat.pytest import stop_writing_files
+from .._compat.pytest import stop_writing_files, tear_down_fixtures
 from .._compat.versions import torch_problem
 from ..measure.sampling import Coordination
 from ..options import set_options
 from . import coverage
-from .messages import Collected, Connection, Finished, Job, LeaseGranted, LeaseWanted, RunTest, Stop
+from .messages import (
+    Collected,
+    Connection,
+    Finished,
+    ForkWanted,
+    Job,
+    LeaseGranted,
+    LeaseWanted,
+    Message,
+    RunTest,
+    Stop,
+)
 from .reports import ReportRecorder
 from .role import PARENT
+from .template import Template
 
 # What the parent alone does, and what makes no sense without a terminal.
 _OVERRIDES: dict[str, object] = {
@@ -42,6 +54,7 @@ class Remote:
         self._collection_errors: dict[str, str] = {}
         self._thresholds = gc.get_threshold()
         self._while_plugins_load = ExitStack()
+        self._template = Template()
 
     def run(self) -> None:
         # The entry point is blocked because it may be absent here, or belong to another copy.
@@ -60,6 +73,10 @@ class Remote:
         set_options(early_config, self.job.options)
         coverage.measure_into(early_config, self.job.coverage_file)
         return (yield)
+
+    @pytest.hookimpl(tryfirst=True, specname="pytest_load_initial_conftests")
+    def pytest_capture_started(self) -> None:
+        self._template.adopt_open_files()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
@@ -88,13 +105,29 @@ class Remote:
         if gc.get_threshold()[0] == _NEVER[0]:
             gc.set_threshold(*self._thresholds)
         self.connection.send(self.collected(session))
-        while isinstance(message := self.connection.receive(), RunTest):
-            self.run_test(message, session)
-            reports, self._reports = self._reports, []
-            self.connection.send(self.finished(config, recorder.pack(reports)))
-        message.expect(Stop)
+        try:
+            while isinstance(message := self._next_request(), RunTest):
+                self.run_test(message, session)
+                reports, self._reports = self._reports, []
+                self.connection.send(self.finished(config, recorder.pack(reports)))
+            message.expect(Stop)
+            if self._template.is_fork:
+                tear_down_fixtures(session)
+        finally:
+            if self._template.is_fork:
+                self._template.exit_fork()
         gc.freeze()  # pytest collects garbage five times on its way out, and nobody would see what that finds.
         return True
+
+    def _next_request(self) -> Message:
+        while isinstance(message := self.connection.receive(), ForkWanted):
+            self.preload(message.preload)
+            gc.freeze()  # A collection in the fork would write to every object, and so copy the whole heap.
+            self.connection = self._template.fork(self.connection, message)
+        return message
+
+    def preload(self, modules: Sequence[str]) -> None:
+        pass
 
     def run_test(self, request: RunTest, session: pytest.Session) -> None:
         following = self._items.get(request.next_nodeid or "")

@@ -1,4 +1,4 @@
-from pytest_accelbench.gate.decision import Limits
+from pytest_accelbench.gate.decision import Limits, Peers
 from pytest_accelbench.gate.entry import Entry, Observation
 from pytest_accelbench.gate.inputs import InputCheck
 from pytest_accelbench.gate.messages import Profiled
@@ -9,7 +9,7 @@ from pytest_accelbench.measure.sampling import Facts
 def weighed(base, head, pairs):
     entry = Entry("test_a", Limits(0.05), InputCheck(same_test=False))
     for _ in range(pairs):
-        entry.weigh(base, head, cases=1, sequential=False)
+        entry.weigh(base, head, Peers(1), sequential=False)
     return entry
 
 

@@ -65,7 +65,7 @@ def test_the_sides_take_turns_on_equal_terms(spied):
     assert all(each["cores"] == [0, 1, 2, 3] for each in releases)
 
     assert all(first["hash"] == second["hash"] for first, second in coordination)
-    assert len({each["hash"] for each in log}) == len({each["pid"] for each in log}) / 2 == 3
+    assert len({each["pid"] for each in log}) == 6
     assert {tuple(each["allocator"]) for each in log} == {(str(32 * 2**20), str(2**30))}
 
 

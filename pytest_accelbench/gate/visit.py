@@ -1,0 +1,56 @@
+"""One run of one test, by a pair of processes or by one side alone."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+
+from ..workers.leases import Lease
+from .controller import SideController, SideExited
+from .entry import Observation
+from .evidence import Evidence, SideResult
+from .inputs import other_settings
+from .messages import HEAD, Profile, Profiled, RunGated
+from .pairing import Sampled, shuffled, take_slices
+
+
+def visit(
+    sides: Sequence[SideController], evidence: Evidence, following: Evidence | None, lease: Lease, overhead: float
+) -> dict[str, SideResult]:
+    """Run a test, and time in slices what can be compared. `overhead` is its share of starting the processes."""
+    test, known, begun = evidence.test, evidence.known(), time.monotonic()
+    request = partial(RunGated, test.nodeid, following.test.nodeid if following else None, evidence.as_written)
+    with lease.shared(test.assignment.used):
+        for side in shuffled(sides):
+            side.begin(request(known.get(side.name, {})), partial(lease.alone, test.assignment.timed))
+            if evidence.as_written:  # It is timed on the way.
+                side.arrive()
+        for side in sides:
+            side.arrive()
+        facts = [side.facts for side in sides]
+        keys = [key for key in facts[-1] if evidence.wants(key) and key in facts[0]]
+        keys = [key for key in keys if not other_settings(facts[0][key], facts[-1][key])]
+        sampled: list[dict[str, Sampled]] = [{} for _ in sides]
+        profiles: list[dict[str, Profiled]] = [{} for _ in sides]
+        if keys and (len(sides) == 2 or evidence.sequential) and not evidence.is_cold(facts):
+            with suppress(SideExited), lease.alone(test.assignment.timed):
+                overhead += time.monotonic() - begun
+                sampled = take_slices(sides, {key: evidence.effort(key, overhead / len(keys)) for key in keys})
+                profiles = _profiles(sides, [key for key in keys if evidence.wants_profile(key)], sampled[0])
+        first, results = evidence.result is None, {}
+        for at, side in enumerate(sides):
+            seen = {
+                key: Observation(each, sampled[at].get(key), profiles[at].get(key)) for key, each in facts[at].items()
+            }
+            result = side.finish(sample_the_rest=first and side.name == HEAD and not evidence.is_cold(facts))
+            results[side.name] = SideResult(result, seen, side.escaped, took_shortcut=side.is_fork or bool(known))
+    return results
+
+
+def _profiles(
+    sides: Sequence[SideController], keys: Sequence[str], sampled: Mapping[str, Sampled]
+) -> list[dict[str, Profiled]]:
+    return [
+        {key: side.ask(Profile(key, sampled[key].median, side.name == HEAD), Profiled) for key in keys}
+        for side in sides
+    ]
