@@ -1,142 +1,151 @@
 """How often the gate is wrong, and what it costs, beside pytest-benchmark's `median:5%` gate.
 
-python benchmarks/gate.py [--quiet 30] [--noisy 15] [--slower 20]
+python benchmarks/gate.py [SCENARIO...] [--log FILE] [--at-most RUNS]
+
+Each run is added to the log as it ends, and the same command goes on from there. Delete the log to start again.
 """
 
 import argparse
 import json
 import re
-import subprocess
+import shutil
 import sys
 import tempfile
 from collections import Counter
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from statistics import median
 
-from common import pytest
+import gate_projects as projects
+from common import ROOT, pytest
 
-NAMES = ("add", "softmax", "layer_norm", "gelu", "matmul", "mlp")
-# A benchmark makes ten calls of its op. An eleventh is a slowdown of 10%, made of real work.
-OPS = """
-import torch
-import torch.nn.functional as F
-
-CALLS = {calls}
-OPS = {{
-    "add": (torch.add, [(16,), (16,)]),
-    "softmax": (lambda x: x.softmax(-1), [(16, 128)]),
-    "layer_norm": (lambda x, w, b: F.layer_norm(x, w.shape, w, b), [(256, 512), (512,), (512,)]),
-    "gelu": (F.gelu, [(64, 512)]),
-    "matmul": (torch.matmul, [(128, 128), (128, 128)]),
-    "mlp": (lambda x, a, b: (x @ a).relu() @ b, [(64, 256), (256, 512), (512, 256)]),
-}}
-
-def make(name):
-    op, shapes = OPS[name]
-    calls = range(CALLS[name])
-
-    def run(*args):
-        for _ in calls:
-            op(*args)
-
-    return run, *(torch.randn(shape) for shape in shapes)
-"""
-TEST = """
-import pytest
-import ops
-
-@pytest.mark.parametrize("name", ops.OPS)
-def test_op({fixture}, name):
-    {fixture}(*ops.make(name))
-"""
-NEIGHBOUR = """
-import os, random, time
-os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-while True:
-    until = time.monotonic() + random.uniform(0.05, 1.0)
-    while time.monotonic() < until:
-        pass
-    time.sleep(random.uniform(0.05, 1.0))
-"""
+# pytest-benchmark's two runs take as long as the gate, so they go beside one run in this many.
+PEER_EVERY = 5
 
 
-def write_ops(project, slower=None):
-    (project / "ops.py").write_text(OPS.format(calls={name: 10 + (name == slower) for name in NAMES}))
+def ticks():
+    """Return the time that the host has kept this virtual machine waiting, and all its time."""
+    table = Path("/proc/stat")
+    times = [int(each) for each in table.read_text().split()[1:9]] if table.exists() else [0]
+    return times[-1], sum(times)
 
 
-@contextmanager
-def neighbour():
-    with subprocess.Popen([sys.executable, "-c", NEIGHBOUR]) as process:
-        try:
-            yield
-        finally:
-            process.kill()
-
-
-def ours(project):
-    run = pytest(project, "test_ours.py", "--accel-gate=HEAD", "--accel-report=gate.json", expect=(0, 1))
+def gated(project, *args, slower=()):
+    before = ticks()
+    run = pytest(project, *args, "--accel-gate=HEAD", "--accel-report=gate.json", expect=(0, 1))
+    stolen, total = (now - was for now, was in zip(ticks(), before, strict=True))
     cases = json.loads((project / "gate.json").read_text())["cases"]
-    (project / "gate.json").unlink()
-    verdicts = {case["id"].rpartition("-")[2].removesuffix("]"): case["verdict"] for case in cases}
-    if verdicts.keys() != set(NAMES):
+    if not cases:
         sys.exit(run.output)
-    return verdicts, run.seconds, run.output.count("accel-gate: process pair")
+    return {
+        "seconds": run.seconds,
+        "stolen": stolen / max(1, total),
+        "verdicts": Counter(case["verdict"] for case in cases),
+        "slower": list(slower),
+        "red": [name_of(case["id"]) for case in cases if case["verdict"] == "regressed"],
+    }
 
 
-def peer(project, *, compare):
-    """Run and save pytest-benchmark's side. Return the ops that it finds slower than in the run before."""
-    flags = ["--benchmark-compare", "--benchmark-compare-fail=median:5%"] if compare else []
-    run = pytest(project, "test_peer.py", "--benchmark-autosave", *flags, expect=(0, 1))
-    return set(re.findall(r"test_op\[(\w+)\] .* has failed", run.output)), run.seconds
+def name_of(case):
+    return re.split(r"[-\[:]", case)[-1].removesuffix("]")
 
 
-def trials(project, label, count, slower):
-    tally, ratios = Counter(), []
-    for number in range(count):
-        slowed = {NAMES[number % len(NAMES)]} if slower else set()
-        if slower or not number:  # On identical code, the last trial's run is this one's base.
-            write_ops(project)
-            _, before = peer(project, compare=False)
-        write_ops(project, *slowed)
-        flagged, after = peer(project, compare=True)
-        verdicts, seconds, pairs = ours(project)
-        red = {name for name, verdict in verdicts.items() if verdict == "regressed"}
-        ratios.append(seconds / (before + after))
-        before = after
-        for who, found in (("ours", red), ("peer", flagged)):
-            tally[who, "red"] += bool(found)
-            tally[who, "caught"] += slowed <= found
-            tally[who, "only"] += slowed == found
-        tally["inconclusive"] += list(verdicts.values()).count("inconclusive")
-        odd = {name: verdict for name, verdict in verdicts.items() if verdict != "unchanged"}
-        print(f"  {label} {number + 1}: {pairs} pairs, {seconds:.0f} s, {odd}; peer {sorted(flagged)}", flush=True)
-    for who in ("ours", "peer"):
-        found = f"caught {tally[who, 'caught']}, that op alone {tally[who, 'only']}" if slower else tally[who, "red"]
-        print(f"{label}, {who}: {'' if slower else 'red '}{found} of {count}")
-    print(f"{label}, ours: inconclusive {tally['inconclusive']} of {count * len(NAMES)} cases")
-    print(
-        f"{label}: wall time over the peer's two runs: median {median(ratios):.2f}, most {max(ratios):.2f}", flush=True
+def peer(project, file, change, percent=5):
+    """Run pytest-benchmark before and after `change`."""
+    before = pytest(project, file, "--benchmark-autosave")
+    change()
+    after = pytest(project, file, "--benchmark-compare", f"--benchmark-compare-fail=median:{percent}%", expect=(0, 1))
+    red = re.findall(r"(test_\S+) .* has failed", after.output)
+    return {"two_runs": before.seconds + after.seconds, "peer_red": sorted(set(map(name_of, red)))}
+
+
+def six_ops(project, number, *, calls=10, slower=False, noisy=False, percent=5, flags=()):
+    slowed = [projects.NAMES[number % len(projects.NAMES)]] if slower else []
+    projects.commit_ops(project, calls)
+    change = partial(projects.write_ops, project, calls, *slowed)
+    with projects.neighbour() if noisy else nullcontext():
+        theirs = {} if number % PEER_EVERY else peer(project, "test_peer.py", change, percent)
+        change()
+        return theirs | gated(project, "test_ours.py", f"--accel-gate-threshold={percent}%", *flags, slower=slowed)
+
+
+def many(project, number):
+    projects.commit(project, plain=projects.PLAIN.format(slower=None), test_it=projects.PLAIN_TEST.format(count=1000))
+    slowed = (617 + 101 * number) % 1000
+    (project / "plain.py").write_text(projects.PLAIN.format(slower=slowed))
+    return gated(project, "--accel-gate-time=5min", slower=[str(slowed)])
+
+
+def long_call(project, number):
+    projects.commit(project, long=projects.LONG.format(seconds=2), test_it=projects.LONG_TEST)
+    change = partial((project / "long.py").write_text, projects.LONG.format(seconds=2.6))
+    return peer(project, "test_it.py", change) | gated(project, slower=["test_long"])
+
+
+def shipped(project, number, *, selection, beside_ungated=False):
+    shutil.copytree(
+        ROOT / "pytest_accelbench" / "suite", project / "suite", ignore=shutil.ignore_patterns("__pycache__")
     )
+    projects.commit(project)
+    args = ["suite", "--benchmark-only", *selection]
+    if not beside_ungated:
+        return gated(project, *args)
+    pytest(project, *args)  # This fills the caches.
+    return {"two_runs": 2 * pytest(project, *args).seconds} | gated(project, *args)
+
+
+SCENARIOS = {
+    "identical": (70, six_ops),
+    "neighbour": (30, partial(six_ops, noisy=True)),
+    "ten-percent": (20, partial(six_ops, slower=True)),
+    "three-percent": (20, partial(six_ops, calls=33, slower=True, percent=2, flags=["--accel-gate-time=45s"])),
+    "thousand": (1, many),
+    "long": (1, long_call),
+    "geglu": (1, partial(shipped, selection=["-k", "geglu"], beside_ungated=True)),
+    "eager-suite": (1, partial(shipped, selection=["--accel-compile=eager"])),
+}
+
+
+def summarise(name, runs):
+    def found(key):
+        among = [run for run in runs if key in run]
+        red, exact = sum(bool(run[key]) for run in among), sum(run[key] == run["slower"] for run in among)
+        caught = sum(set(run["slower"]) <= set(run[key]) for run in among)
+        return (f"caught {caught}, and only that {exact}" if runs[0]["slower"] else f"red {red}") + f" of {len(among)}"
+
+    seconds = [run["seconds"] for run in runs]
+    print(f"{name}: {found('red')}; {dict(sum((Counter(run['verdicts']) for run in runs), Counter()))}")
+    print(f"  seconds: median {median(seconds):.1f}, most {max(seconds):.1f}")
+    stolen = [run["stolen"] for run in runs]
+    print(f"  taken by the host: median {median(stolen):.0%}, most {max(stolen):.0%}")
+    if ratios := [run["seconds"] / run["two_runs"] for run in runs if "two_runs" in run]:
+        print(f"  over two ungated runs: median {median(ratios):.2f}, most {max(ratios):.2f}, of {len(ratios)}")
+    if any("peer_red" in run for run in runs):
+        print(f"  pytest-benchmark: {found('peer_red')}")
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("quiet", 30), ("noisy", 15), ("slower", 20)):
-        parser.add_argument(f"--{name}", type=int, default=default, metavar="RUNS")
-    runs = vars(parser.parse_args())
-    with tempfile.TemporaryDirectory() as directory:
-        project = Path(directory)
-        write_ops(project)
-        (project / "test_ours.py").write_text(TEST.format(fixture="accelbench"))
-        (project / "test_peer.py").write_text(TEST.format(fixture="benchmark"))
-        identity = ["-c", "user.name=benchmark", "-c", "user.email=benchmark@example.invalid"]
-        for command in (["init", "-q"], ["add", "."], [*identity, "commit", "-qm", "Base"]):
-            subprocess.run(["git", *command], cwd=project, check=True)
-        for label in ("slower", "quiet", "noisy"):
-            if runs[label]:
-                with neighbour() if label == "noisy" else nullcontext():
-                    trials(project, label, runs[label], slower=label == "slower")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("scenarios", nargs="*", metavar="SCENARIO", help=f"any of {', '.join(SCENARIOS)}")
+    parser.add_argument("--log", type=Path, default=ROOT / ".benchmarks" / "gate.jsonl")
+    parser.add_argument("--at-most", type=int, metavar="RUNS", help="new runs of each scenario")
+    given = parser.parse_args()
+    if unknown := set(given.scenarios) - set(SCENARIOS):
+        parser.error(f"no scenario is called {', '.join(unknown)}; choose from {', '.join(SCENARIOS)}")
+    given.log.parent.mkdir(exist_ok=True)
+    given.log.touch()
+    for name in given.scenarios or SCENARIOS:
+        count, scenario = SCENARIOS[name]
+        runs = [run for run in map(json.loads, given.log.read_text().splitlines()) if run["scenario"] == name]
+        for number in range(len(runs), count)[: given.at_most]:
+            with tempfile.TemporaryDirectory() as directory:
+                runs.append({"scenario": name, **scenario(Path(directory), number)})
+            with given.log.open("a") as log:
+                print(json.dumps(runs[-1]), file=log)
+            print(f"  {number + 1} of {count}: {runs[-1]}", flush=True)
+        if runs:
+            summarise(name, runs)
 
 
 if __name__ == "__main__":

@@ -33,6 +33,8 @@ from pytest_accelbench.backends import dispatcher
         "torch._dynamo.convert_frame:input_codes.seen",
         "torch._dynamo.eval_frame:_callback_from_stance",
         "torch._dynamo.eval_frame:_stance.stance",
+        "torch._inductor.codecache:torch_key",
+        "torch._inductor.compile_fx:compile_fx",
         "torch._inductor.config:fallback_random",
         "torch:Tensor._make_subclass",
         "torch:Tensor._post_accumulate_grad_hooks",

@@ -1,10 +1,12 @@
-"""How long this process's threads have waited for a core. Only Linux says."""
+"""How long this process has waited for a core, which another process or virtual machine had. Only Linux says."""
 
 import os
 import time
 from contextlib import suppress
+from itertools import takewhile
 
 _WALL_CLOCKS = (time.perf_counter, time.monotonic, time.time)
+_CORES, _STEAL_COLUMN = "/proc/stat", 8
 
 
 class Contention:
@@ -16,18 +18,23 @@ class Contention:
         self._started = time.perf_counter()
 
     def share(self) -> float:
-        """Return the part of the span for which the worst-off thread was ready to run and had no core."""
+        """Return the part of the span for which the worst-off thread or virtual core was ready and did not run."""
         if not self._before:
             return 0.0
         seconds = time.perf_counter() - self._started
-        waits = (after - self._before.get(thread, 0) for thread, after in _waits().items())
-        return max(waits, default=0) / 1e9 / seconds
+        return max((after - self._before.get(who, 0) for who, after in _waits().items()), default=0) / seconds
 
 
-def _waits() -> dict[str, int]:
+def _waits() -> dict[str, float]:
+    """Return the seconds so far, for each of our threads and each core that they may use."""
     waits = {}
-    with suppress(OSError):
+    with suppress(OSError, IndexError):
         for thread in os.listdir("/proc/self/task"):
-            with suppress(OSError, IndexError), open(f"/proc/self/task/{thread}/schedstat", "rb", 0) as file:
-                waits[thread] = int(file.read(128).split()[1])
+            with suppress(OSError), open(f"/proc/self/task/{thread}/schedstat", "rb", 0) as file:
+                waits[thread] = int(file.read(128).split()[1]) / 1e9
+        ours = {f"cpu{core}" for core in os.sched_getaffinity(0)}
+        with open(_CORES) as table:
+            for row in map(str.split, takewhile(lambda line: line.startswith("cpu"), table)):
+                if row[0] in ours:
+                    waits[row[0]] = int(row[_STEAL_COLUMN]) / os.sysconf("SC_CLK_TCK")
     return waits

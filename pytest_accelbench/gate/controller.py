@@ -14,7 +14,7 @@ from .messages import AtBenchmark, Continue, RunGated, SideCollected, SideFinish
 from .provenance import Provenance
 
 # Two sets of OpenMP threads on the same cores make a short set-up twenty times slower. Only long ones overlap.
-_HEAD_START = 1.0
+_HEAD_START = 0.3
 
 
 class SideExited(Exception):

@@ -69,8 +69,8 @@ class Decision:
 class _Bounds:
     """The plain mean is sharpest on few pairs, and the trimmed one survives a wild pair. They share the risk."""
 
-    def __init__(self, replicates: Sequence[Replicate], noise: Noise) -> None:
-        self._estimates = [Estimate(replicates, noise, trim) for trim in sorted({0, len(replicates) // 5})]
+    def __init__(self, replicates: Sequence[Replicate], noise: Noise, *, wary: bool = False) -> None:
+        self._estimates = [Estimate(replicates, noise, trim, wary=wary) for trim in sorted({0, len(replicates) // 5})]
         self.robust = self._estimates[-1]
 
     def at(self, risk: float) -> tuple[float, float]:
@@ -84,14 +84,14 @@ def decide(replicates: Sequence[Replicate], threshold: float, peers: Peers) -> D
     """Judge one of a suite's cases by its pairs so far."""
     bounds, pairs = _Bounds(replicates, peers.noise), len(replicates)
     estimate, limit, percent = bounds.robust.centre, math.log1p(threshold), f"{100 * threshold:.3g}%"
-    change, latest = (
-        math.expm1(estimate),
-        [each.centre for each in replicates if each.template == replicates[-1].template],
-    )
+    change = math.expm1(estimate)
+    latest = [each.centre for each in replicates if each.template == replicates[-1].template]
     templates = len({each.template for each in replicates})
-    look = max(1, templates - 1)
-    sure = bounds.at(FALSE_RED / peers.cases / (look * (look + 1)))  # Over any number of looks, that adds up to 1.
-    slower, faster = sure[0] > 0 and estimate >= limit, sure[1] < 0 and estimate <= -limit
+    sure = -math.inf, math.inf
+    if abs(estimate) >= limit:
+        look = max(1, templates - 1)  # Over any number of looks, these shares of the risk add up to 1.
+        sure = _Bounds(replicates, peers.noise, wary=True).at(FALSE_RED / peers.cases / (look * (look + 1)))
+    slower, faster = sure[0] > 0, sure[1] < 0
     # What one template's forks agree on can be that template's luck, so a later one must show it too.
     confirming = fmean(latest) if templates > 1 else 0.0
     is_spent = len(latest) * bounds.robust.template_variance >= 2 * bounds.robust.pair_variance
@@ -122,6 +122,8 @@ def decide(replicates: Sequence[Replicate], threshold: float, peers: Peers) -> D
 def decide_both(medians: Sequence[Replicate], means: Sequence[Replicate], threshold: float, peers: Peers) -> Decision:
     """Judge a case by its median time, unless its mean time shows, or may yet show, a regression that that hides."""
     by_median = decide(medians, threshold, Peers(peers.cases / (1 - _MEAN_SHARE), peers.noise))
+    if max(each.centre for each in means) < math.log1p(_MEAN_THRESHOLDS * threshold):
+        return by_median
     by_mean = decide(means, _MEAN_THRESHOLDS * threshold, Peers(peers.cases / _MEAN_SHARE))
     assert by_median.change is not None
     assert by_mean.change is not None

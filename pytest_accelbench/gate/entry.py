@@ -35,6 +35,15 @@ class Observation:
     profile: Profiled | None = None
 
 
+@dataclass(frozen=True)
+class _Timed:
+    """What one pair found of a case's time."""
+
+    median: Replicate
+    mean: Replicate
+    base: Sampled
+
+
 @dataclass
 class Entry:
     """One row of the gate's report: a test, or one implementation in it."""
@@ -49,10 +58,7 @@ class Entry:
     #: The number of the templates that the last pair came from.
     template: int = 0
     profiles: int = 0
-    #: One of each for every pair: the median times, and the mean times.
-    medians: list[Replicate] = field(default_factory=list)
-    means: list[Replicate] = field(default_factory=list)
-    base_samples: list[Sampled] = field(default_factory=list)
+    timed: list[_Timed] = field(default_factory=list)
     moved: Moved = field(default_factory=Moved)
     #: For each operator, its share of the base's profile and of the head's, in each pair.
     operators: dict[str, list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
@@ -60,10 +66,24 @@ class Entry:
     functions: set[tuple[str, int]] = field(default_factory=set)
 
     @property
+    def _counted(self) -> list[_Timed]:
+        calm = [each for each in self.timed if not each.base.contended]
+        # A side that has more threads than cores always waits, and that is then part of its time.
+        return calm if 4 * len(calm) >= len(self.timed) else self.timed
+
+    @property
+    def medians(self) -> list[Replicate]:
+        return [each.median for each in self._counted]
+
+    @property
+    def means(self) -> list[Replicate]:
+        return [each.mean for each in self._counted]
+
+    @property
     def is_suspect(self) -> bool:
         """It may yet turn out red, so the time limit does not end it."""
         slower = (self.decision.change or 0) >= self.limits.threshold
-        open_ = not self.settled and len(self.medians) < _MOST_PAIRS_OVER_TIME
+        open_ = not self.settled and len(self.timed) < _MOST_PAIRS_OVER_TIME
         return open_ and (slower or self.in_doubt or bool(self.moved.worse))
 
     @property
@@ -77,25 +97,19 @@ class Entry:
 
     def effort(self, overhead: float) -> Effort:
         """Return how the next pair should time it, given what it costs to get that far."""
-        if not self.base_samples:
+        if not self.timed:
             return FIRST_LOOK
         # Where the pairs differ by far more than their slices do, it takes more pairs and not longer ones.
         least = _SHORT_LOOK / 3 if (Estimate(self.medians, Noise()).pair_excess or 0) > _LUCKY else _SHORT_LOOK
         stalls = self.decision.figure == MEAN_TIME
-        return Effort(min(max(least, overhead), _LONG_LOOK), stalls, self.base_samples[-1].calibration)
+        return Effort(min(max(least, overhead), _LONG_LOOK), stalls, self._counted[-1].base.calibration)
 
     @property
     def wants_profile(self) -> bool:
-        if (
-            not self.base_samples
-            or self.profiles >= _PROFILES
-            or self.profiles * self.base_samples[-1].median > _PROFILED_TIME
-        ):
+        if not self.timed or self.profiles >= _PROFILES or self.profiles * self.timed[-1].base.median > _PROFILED_TIME:
             return False
-        return (self.decision.change or 0) >= self.limits.threshold or bool(self.moved.worse)
-
-    def forget_times(self) -> None:
-        self.medians, self.means, self.base_samples = [], [], []
+        slower = self.decision.pairs > 1 and (self.decision.change or 0) >= self.limits.threshold
+        return slower or bool(self.moved.worse)
 
     def settle(self, verdict: Verdict, reason: str) -> None:
         """Give up on comparing. What the earlier pairs found stays beside the verdict."""
@@ -112,9 +126,9 @@ class Entry:
         assert head.sampled
         self.in_doubt = False
         combine = unpaired if sequential else paired
-        self.medians.append(combine(base.sampled.slices, head.sampled.slices, self.template))
-        self.means.append(Replicate(math.log(head.sampled.mean / base.sampled.mean), self.template))
-        self.base_samples.append(base.sampled)
+        by_mean = Replicate(math.log(head.sampled.mean / base.sampled.mean), self.template)
+        sampled = dataclasses.replace(base.sampled, contended=base.sampled.contended or head.sampled.contended)
+        self.timed.append(_Timed(combine(base.sampled.slices, head.sampled.slices, self.template), by_mean, sampled))
         already_worse = bool(self.moved.worse)
         if self.inputs.random_shapes:
             self.moved = Moved()
@@ -128,6 +142,9 @@ class Entry:
             self.functions |= head.profile.functions
         self.decision = decide_both(self.medians, self.means, self.limits.threshold, peers)
         self.settled = self.decision.is_final
+        if self.decision.verdict is Verdict.INCONCLUSIVE and (busy := sum(each.base.contended for each in self.timed)):
+            reason = f"{self.decision.reason}; a side waited for a core in {busy} of all {len(self.timed)} pairs"
+            self.decision = dataclasses.replace(self.decision, reason=reason)
         if self.moved.worse:
             reason = ", ".join(self.moved.worse)
             self.decision = dataclasses.replace(self.decision, verdict=Verdict.REGRESSED, reason=reason)
@@ -143,7 +160,8 @@ class Entry:
         """Return the base's time and the head's, if they were timed. Two separate medians would differ by drift."""
         if self.decision.change is None:
             return None
-        before = median(each.mean if self.decision.figure == MEAN_TIME else each.median for each in self.base_samples)
+        by_mean = self.decision.figure == MEAN_TIME
+        before = median(each.base.mean if by_mean else each.base.median for each in self._counted)
         return before, before * (1 + self.decision.change)
 
     def causes(self) -> list[str]:

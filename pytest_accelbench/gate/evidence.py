@@ -111,7 +111,7 @@ class Evidence:
             self.as_written, self.result = True, None
             self.sequential |= bool(fails_our_calls)
             for entry in self._open_entries:
-                entry.forget_times()
+                entry.timed.clear()
             return None
         if failed and head.took_shortcut:
             self._in_full = True
@@ -155,7 +155,7 @@ class Evidence:
             entry.settle(Verdict.NEW, "the base has no such test")
         elif base.result.failure:
             entry.doubt(Verdict.INCOMPARABLE, f"the base side fails: {base.result.failure.headline}")
-        elif was is None and entry.medians:
+        elif was is None and entry.timed:
             entry.doubt(Verdict.INCOMPARABLE, "the base stopped measuring it")
         elif was is None:
             entry.settle(Verdict.NEW, "the base does not measure it")

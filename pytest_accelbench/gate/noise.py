@@ -19,6 +19,8 @@ Slices = list[list[float]]
 _SLICES_WEIGHT, _SLICES_FOR_EACH = 3, 3
 # What is expected to stay with a template: this variance, and this part of a pair's. It counts as this many templates.
 _TEMPLATE_VARIANCE, _TEMPLATE_SHARE, _TEMPLATE_WEIGHT = 0.008**2, 0.03, 4
+# Some cases' pairs differ by this much however calm their slices are. To a wary estimate, it counts as this many pairs.
+_LUCKY_VARIANCE, _LUCKY_WEIGHT = 0.05**2, 2
 _LEAST_VARIANCE, _MOST_FREEDOM = 1e-12, 60
 
 
@@ -82,7 +84,7 @@ class Noise:
 class Estimate:
     """The mean of a case's pairs, less the `trim` highest and lowest, and its error."""
 
-    def __init__(self, replicates: Sequence[Replicate], noise: Noise, trim: int = 0) -> None:
+    def __init__(self, replicates: Sequence[Replicate], noise: Noise, trim: int = 0, *, wary: bool = False) -> None:
         count, kept = len(replicates), len(replicates) - 2 * trim
         centres = [each.centre for each in replicates]
         self.centre = fmean(sorted(centres)[trim : count - trim])
@@ -95,9 +97,12 @@ class Estimate:
         seen = _scatter(values) * kept / (count * (kept - 1)) if kept > 1 else 0.0
         self.pair_excess = seen / expected if kept > 2 and expected else None
         self.pair_variance = max(seen, _mixed(seen, kept - 1, expected, weight), expected)
-        of_pairs = self.pair_variance / count
         # An expectation counts only for as much as it explains.
         pair_freedom = kept - 1 + weight * (expected / self.pair_variance if expected else 0.0)
+        if wary:
+            self.pair_variance = max(self.pair_variance, _mixed(seen, kept - 1, _LUCKY_VARIANCE, _LUCKY_WEIGHT))
+            pair_freedom = kept - 1 + _LUCKY_WEIGHT
+        of_pairs = self.pair_variance / count
 
         groups = defaultdict(list)
         for each, value in zip(replicates, values, strict=True):
@@ -105,10 +110,15 @@ class Estimate:
         between, concentration = len(groups) - 1, sum((len(each) / count) ** 2 for each in groups.values())
         usual = noise.templates * (_TEMPLATE_VARIANCE + _TEMPLATE_SHARE * self.pair_variance) * concentration
         apart = sum(len(each) / count * (fmean(each) - fmean(values)) ** 2 for each in groups.values())
-        seen = apart * concentration / (1 - concentration) if between else 0.0
-        self.template_excess = seen / (of_pairs + usual) if between else None
-        of_templates = max(_LEAST_VARIANCE, _mixed(seen - of_pairs, between, usual, _TEMPLATE_WEIGHT))
-        template_freedom = between + _TEMPLATE_WEIGHT * min(1.0, usual / of_templates)
+        of_templates, template_freedom, self.template_excess = usual, float(_TEMPLATE_WEIGHT), None
+        if between:
+            scale = concentration / (1 - concentration)
+            seen, by_chance = apart * scale, between * of_pairs * scale
+            self.template_excess = seen / (by_chance + usual)
+            # Templates of a few noisy pairs differ anyway, which says little about the templates.
+            worth = between * max(usual / (usual + by_chance), 1 - by_chance / max(seen, by_chance, _LEAST_VARIANCE))
+            of_templates = max(_LEAST_VARIANCE, _mixed(seen - by_chance, worth, usual, _TEMPLATE_WEIGHT))
+            template_freedom = between + _TEMPLATE_WEIGHT * min(1.0, usual / of_templates)
         self.template_variance = of_templates / concentration
 
         self._variance = of_pairs + of_templates
@@ -120,5 +130,5 @@ class Estimate:
         return student_quantile(min(self._freedom, _MOST_FREEDOM), risk) * math.sqrt(self._variance)
 
 
-def _mixed(seen: float, freedom: int, expected: float, weight: int) -> float:
+def _mixed(seen: float, freedom: float, expected: float, weight: int) -> float:
     return (freedom * seen + weight * expected) / (freedom + weight) if freedom else expected

@@ -23,6 +23,8 @@ _LONG_CALL = 0.25
 _IN_A_ROW = (20, 1.5)
 # A slice is taken again if a thread of either side waited for a core for this much of it.
 _CONTENDED = 0.1
+# Retakes can make a look this many times as long.
+_PATIENCE = 3
 _ORDER = random.Random()  # Not the global generator, which other plugins seed.
 
 
@@ -44,6 +46,8 @@ class Sampled:
     #: Over every timed call, so that it includes the rare slow ones.
     mean: float
     calibration: Calibrated | None = None
+    #: Too few slices were calm.
+    contended: bool = False
 
     @property
     def median(self) -> float:
@@ -78,7 +82,9 @@ class _Slicer:
         least, seconds = 1 if is_long else 2, self._effort.seconds
         taken, calm, calm_time, begun = 0, 0, 0.0, time.monotonic()
         # Contended slices do not count, for as long as there is hope of others.
-        while taken < least or (calm_time < seconds and calm < _MOST_SLICES and time.monotonic() < begun + 2 * seconds):
+        while taken < least or (
+            calm_time < seconds and calm < _MOST_SLICES and time.monotonic() < begun + _PATIENCE * seconds
+        ):
             started = time.monotonic()
             if taken % _SLICES_AN_ALLOCATION == 0:
                 self._reallocate(touch=not is_long)
@@ -107,14 +113,15 @@ class _Slicer:
     def _sampled(self) -> list[Sampled]:
         turns = [turn for allocation in self._allocations for turn in allocation]
         kept = [calm for allocation in self._allocations if (calm := list(filter(_is_calm, allocation)))]
-        # A side that has more threads than cores always waits, and that is then part of its time.
-        if sum(map(len, kept)) < max(2, len(turns) / 4):
+        contended = sum(map(len, kept)) < max(min(2, len(turns)), len(turns) / 4)
+        if contended:
             kept = self._allocations
         sampled = []
         for at in range(len(self._sides)):
             slices = [[turn[at].median for turn in allocation] for allocation in kept]
             usual = median(each for allocation in slices for each in allocation)
-            sampled.append(Sampled(slices, fmean(_without_waits(turn[at], usual) for turn in turns), self._calibration))
+            mean = fmean(_without_waits(turn[at], usual) for turn in turns)
+            sampled.append(Sampled(slices, mean, self._calibration, contended))
         return sampled
 
 

@@ -15,7 +15,7 @@ from .messages import BASE, HEAD, SideCollected
 from .pairing import shuffled
 from .provenance import FilesLent, Provenance
 
-# Templates are replaced once their forks have run for this many times as long as they took to start.
+# A case that needs new templates waits until the old ones' forks have run for this many times as long as a start takes.
 _LIFETIME = 2
 # A template's number is also its hash seed. The order of sets and the layout of dicts are luck too: the same for both
 # sides, and new for the next.
@@ -62,7 +62,11 @@ class Pairs:
     def template(self, kind: WorkerKind) -> int | None:
         """Return the number of the templates that the next pair would be forked from, if they are running."""
         started = self._templates.get(kind)
-        return started.number if started and started.time_in_use < _LIFETIME * started.start_time else None
+        return started.number if started else None
+
+    def has_paid_off(self, kind: WorkerKind) -> bool:
+        started = self._templates[kind]
+        return started.time_in_use >= _LIFETIME * started.start_time
 
     def survey(self) -> dict[str, SideCollected]:
         """Have both sides collect and run nothing."""
@@ -84,8 +88,7 @@ class Pairs:
     def forked(self, assignment: Assignment) -> Iterator[Started]:
         """Yield a pair of forks. If either side cannot fork, both run their tests in the templates themselves."""
         kind = assignment.kind
-        if self.template(kind) is None:
-            self.retire(kind)
+        if kind not in self._templates:
             self._templates[kind] = self._start(assignment, (BASE, HEAD))
         started = self._templates[kind]
         self._in_use = started.sides

@@ -58,12 +58,13 @@ class Passes:
 
         if tests := list(filter(may_fork, left())):
             template = self.pairs.template(kind)
-            if ready := [each for each in tests if not each.is_done_with(template)]:
-                for evidence in set(tests) - set(ready):
-                    del self._unvisited[evidence]
-            else:
-                self.pairs.retire(kind)
-            self._side_by_side(ready or tests, self.pairs.forked)
+            if waiting := {each for each in tests if each.is_done_with(template)}:
+                if len(waiting) == len(tests) or self.pairs.has_paid_off(kind):
+                    self.pairs.retire(kind)
+                else:
+                    tests = [each for each in tests if each not in waiting]
+                    self._unvisited = {each: None for each in self._unvisited if each not in waiting}
+            self._side_by_side(tests, self.pairs.forked)
         if tests := [each for each in left() if not (may_fork(each) or each.sequential)]:
             self._side_by_side(tests, self.pairs.fresh)
         if tests := [each for each in left() if each.sequential]:

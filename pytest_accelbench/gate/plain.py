@@ -50,14 +50,14 @@ class PlainCall:
             if args or kwargs:
                 raise TypeError("Can't use `args` or `kwargs` if `setup` returns the arguments.")
             args, kwargs = made
-        self._facts = self._facts or _facts_of(self._target, args, kwargs)
+        self._facts = self._facts or facts_of(self._target, args, kwargs)
         result = around(partial(self._target, *args, **kwargs))
         if self._teardown:
             self._teardown(*args, **kwargs)
         return result
 
-    def only_call(self) -> Any:
-        """Make the first call of a test that asks for no other, and find out whether a second is like it."""
+    def only_call(self) -> "tuple[Any, PlainCall | Recorded]":
+        """Make the call of a test that asks for no other. Return its result, and what there is to time."""
         seconds = []
 
         def timed(call: Callable[[], Any]) -> Any:
@@ -66,12 +66,11 @@ class PlainCall:
             return result
 
         result = self.call(timed)
-        is_single = seconds[0] > _LONG_CALL
-        if not is_single:
+        if seconds[0] <= _LONG_CALL:
             self.call(timed)
-            is_single = seconds[0] > max(2 * seconds[1], seconds[1] + _COLD_COST)
-        self._facts = dataclasses.replace(self.facts(), is_cold=is_single)
-        return result
+            if seconds[0] <= max(2 * seconds[1], seconds[1] + _COLD_COST):
+                return result, self
+        return result, Recorded(seconds[0], dataclasses.replace(self.facts(), is_cold=True))
 
     def time(self, calls: int) -> float:
         def timed(call: Callable[[], Any], calls: int = 1) -> float:
@@ -128,14 +127,14 @@ class PlainCall:
 
 
 class Recorded:
-    """A call that pytest-benchmark's own loop has timed. It repeats that time, and is not made again."""
+    """A call that has been timed already. It repeats that time, and is not made again."""
 
     key = ""
     host_time = 0.0
 
-    def __init__(self, seconds: float, target: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+    def __init__(self, seconds: float, facts: Facts) -> None:
         self._seconds = seconds
-        self._facts = _facts_of(target, args, kwargs)
+        self._facts = facts
 
     def time(self, calls: int) -> float:
         return self._seconds
@@ -153,5 +152,5 @@ class Recorded:
         return self._facts
 
 
-def _facts_of(target: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Facts:
+def facts_of(target: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Facts:
     return Facts(signature((args, kwargs)), PLAIN, arguments=arguments(target, args, kwargs))

@@ -1,6 +1,5 @@
 """One side of the gate: a child that stops inside each benchmark and times the slices that it is asked for."""
 
-import importlib
 import os
 import random
 import sys
@@ -11,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from .._compat import pytest_benchmark
+from .._compat import preloading, pytest_benchmark
 from .._compat.pytest import uses_our
 from .._util import patching
 from ..measure.sampling import Coordination, Facts, SamplingConfig, Timeable, Timing
@@ -19,7 +18,7 @@ from ..workers.messages import Connection, Finished, Job, RunTest
 from ..workers.remote import Remote
 from .loading import Loading, versions
 from .messages import GatedTest, RunGated, SideCollected, SideFinished
-from .plain import PlainCall, Recorded
+from .plain import PlainCall, Recorded, facts_of
 from .redirect import Redirect, Roots
 from .slices import serve
 from .timeouts import Timeouts
@@ -28,7 +27,6 @@ __tracebackhide__ = True
 
 #: The selected benchmarks. Registration puts them here, as it knows where each test runs.
 BENCHMARKS = pytest.StashKey[Sequence[GatedTest]]()
-_SLOW_IMPORTS = ("torch._dynamo", "torch._inductor.compile_fx")
 
 
 class Side(Remote):
@@ -41,6 +39,9 @@ class Side(Remote):
         self._timeouts = Timeouts()
         self._as_written = False
         self._known: Mapping[str, Facts] = {}
+        self._variables: Mapping[str, str] = {}
+        #: A test has set a variable that would come too late for what the template had preloaded.
+        self._sets_variables = False
 
     def run(self) -> None:
         self._loading.start()
@@ -96,13 +97,12 @@ class Side(Remote):
 
     def finished(self, config: pytest.Config, packed: Finished) -> SideFinished:
         loaded = self._loading.take(look=not self._known)
-        imported = frozenset(name for name in _SLOW_IMPORTS if name in sys.modules)
+        imported = frozenset() if self._sets_variables else preloading.slow_imports()
         return SideFinished(**vars(super().finished(config, packed)), loaded=loaded, imported=imported)
 
     def preload(self, modules: Sequence[str]) -> None:
-        if "torch" in sys.modules:  # Otherwise a test may yet set variables for it.
-            for name in modules:
-                importlib.import_module(name)
+        preloading.preload(modules)
+        self._variables = preloading.variables()
 
     def coordination(self, slowest: Callable[[float], float] | None) -> Coordination:
         return Coordination(self.alone, slowest, self._directed, self._known)
@@ -110,6 +110,7 @@ class Side(Remote):
     def _directed(
         self, targets: Sequence[Timeable], sampling: SamplingConfig, coordination: Coordination
     ) -> list[Timing]:
+        self._sets_variables |= preloading.variables() != self._variables
         with self._timeouts.paused(), self._loading.out_of_the_way():
             return serve(self.connection, self._roots, targets, sampling, coordination)
 
@@ -131,11 +132,11 @@ class Side(Remote):
             if self._as_written:
                 with self.alone(), self._loading.out_of_the_way():
                     result = own_loop()
-                self._directed([Recorded(benchmark.stats.stats.median, *call)], sampling, coordination)
+                self._directed([Recorded(benchmark.stats.stats.median, facts_of(*call))], sampling, coordination)
                 return result
             with plain.stack:
-                result = plain.only_call() if once else plain.call()
-                (taken,) = self._directed([plain], sampling, coordination)
+                result, target = plain.only_call() if once else (plain.call(), plain)
+                (taken,) = self._directed([target], sampling, coordination)
             pytest_benchmark.set_stats(benchmark, taken.samples, taken.calls)
             return result
 

@@ -122,6 +122,21 @@ def test_the_untimed_work_is_done_once_and_openmp_survives_a_fork(project, noted
     assert {each["pid"] for each in notes("reference")} == {notes("run")[0]["pid"]}
 
 
+@pytest.mark.parametrize("sets_variable", [False, True])
+def test_templates_preload_the_compiler_unless_a_test_configures_it(project, noted, sets_variable):
+    notes = noted(f"""
+    import sys, torch
+    def test_a(benchmark, monkeypatch):
+        note("loaded" if "torch._dynamo" in sys.modules else "absent")
+        if {sets_variable}: monkeypatch.setenv("TORCHDYNAMO_VERBOSE", "1")
+        import torch._dynamo
+        assert torch._dynamo.config.verbose == {sets_variable}
+        benchmark(lib.work, "a")
+    """)
+    project.gate().passes(1)
+    assert (len(notes("absent")), len(notes("loaded"))) == ((3, 0) if sets_variable else (1, 2))
+
+
 def test_a_long_single_call_is_made_once_in_each_pair(project, noted):
     notes = noted(
         """

@@ -1,84 +1,144 @@
-"""The decision rule, on a seeded simulation of a noisy machine."""
+"""The decision rule, on a seeded simulation of a noisy machine and on slices recorded from a real one."""
 
+import json
 import math
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
 import scipy.stats
+from simulation import judge
 
 from pytest_accelbench._util.stats import student_quantile
 from pytest_accelbench._util.units import parse_growth
-from pytest_accelbench.gate.decision import Limits, Moved, Replicate, decide, decide_both, moved_figures
+from pytest_accelbench.gate.decision import Limits, Moved, Peers, decide, moved_figures
 from pytest_accelbench.gate.inputs import other_settings
-from pytest_accelbench.gate.pairing import paired
+from pytest_accelbench.gate.noise import Noise, Replicate
 from pytest_accelbench.measure.sampling import Facts
 
 
-def replicate(noise, slowdown, bias):
-    """One pair of processes: drift, heavy tails, and a bias for each process and each allocation."""
-    allocations, slices = 6, 4
-    drift = np.cumsum(noise.normal(0, 0.02, (allocations, slices, 2))).reshape(allocations, slices, 2)
-    luck = bias * (noise.standard_t(3, 2) / 2 + noise.standard_t(3, (allocations, 1, 2)))
-    luck = luck + 0.6 * (noise.random(2) < 0.01)  # Now and then a process is far off for all its life.
-    jitter = 0.01 * np.abs(noise.standard_t(2, drift.shape))
-    first = noise.integers(2, size=(allocations, slices, 1))
-    drift = np.where(first, drift, drift[..., ::-1])
-    times = np.exp(np.minimum(drift + luck + jitter, 50)) * [1, 1 + slowdown]
-    base, head = times[..., 0], times[..., 1]
-    return paired(base.tolist(), head.tolist()), Replicate(math.log(head.mean() / base.mean()), 0.0)
+# The standard deviation of a slice's log ratio, of what stays with a pair, and of what stays with a template.
+KINDS = {
+    "calm": (0.02, 0.005, 0.002),
+    "usual": (0.06, 0.012, 0.006),
+    "biased": (0.06, 0.012, 0.012),
+    "lucky": (0.03, 0.05, 0.01),
+}
+# From benchmarks/record_slices.py.
+RECORDED = json.loads(Path(__file__).with_name("slices.json").read_text())
 
 
-def verdict(noise, slowdown, cases, most_pairs=15):
-    bias, replicates = noise.choice([0.005, 0.01, 0.04], p=[0.45, 0.45, 0.1]), []
-    for _ in range(most_pairs):
-        replicates.append(replicate(noise, slowdown, bias))
-        if (name := decide_both(*zip(*replicates, strict=True), 0.05, cases).verdict.value) != "inconclusive":
-            break
-    return name
+def simulated(noise, change, kind):
+    of_slices, of_pairs, of_templates = KINDS[kind]
+
+    def source(template):
+        bias = math.log1p(change) + of_templates * noise.normal()
+        while True:
+            luck = of_pairs * noise.standard_t(5) * math.sqrt(3 / 5)
+            wild = 0.5 * noise.choice([-1, 1]) if noise.random() < 0.01 else 0  # It is far off for all its life.
+            ratios = np.exp(bias + luck + wild + 0.7 * of_slices * noise.standard_t(3, 8).clip(-40, 40))
+            yield float(ratios.mean()), ratios.tolist()
+
+    return source
 
 
-def test_at_most_one_suite_in_a_hundred_is_falsely_red():
+def replayed(noise, change, name):
+    """The recorded templates in a new order. The code was the same, so either side can be taken for the head."""
+    order = noise.permutation(len(RECORDED[name]))
+
+    def source(template):
+        pairs, sign = RECORDED[name][order[template]], noise.choice([-1, 1])
+        for index in noise.permutation(len(pairs)):
+            mean, *ratios = ((1 + change) * math.exp(sign * each / 1e4) for each in pairs[index])
+            yield mean, ratios
+
+    return source
+
+
+def verdicts(sources, threshold=0.05, templates=8):
+    return [each.verdict.value for each in judge(sources, threshold, templates)]
+
+
+def test_at_most_one_suite_in_a_hundred_is_falsely_red_or_has_a_case_called_improved():
+    """At a true 2%, 2,000 suites would have 20 or fewer less than once in a thousand tries."""
     noise = np.random.default_rng(0)
-    suites = [Counter(verdict(noise, 0.0, 200) for _ in range(200)) for _ in range(100)]
-    assert sum("regressed" in suite for suite in suites) <= 1
-    assert sum(suite["inconclusive"] for suite in suites) <= 0.1 * 100 * 200
+    # At a threshold of 2%, noise alone takes an estimate past it.
+    suites = [verdicts([simulated(noise, 0, kind) for kind in ("biased", "lucky")], 0.02, 3) for _ in range(2000)]
+    assert sum("regressed" in each for each in suites) <= 20
+    assert sum("improved" in each for each in suites) <= 20
 
 
-def test_a_real_slowdown_is_caught_and_hardly_ever_called_unchanged():
+def test_a_thousand_cases_settle_and_only_the_slower_one_stands_out():
     noise = np.random.default_rng(1)
-    found = Counter(verdict(noise, 0.10, 200) for _ in range(400))
-    assert found["regressed"] >= 0.85 * 400
-    assert found["unchanged"] <= 2
-
-
-def test_a_case_at_its_threshold_is_rarely_called_unchanged_over_sixty_looks():
-    noise, greens = np.random.default_rng(2), 0
-    for _ in range(600):
-        replicates = [Replicate(each, 0.0) for each in noise.normal(math.log1p(0.05), 0.3, 62)]
-        intervals = (decide(replicates[:pairs], 0.05, 200).interval for pairs in range(3, 63))
-        greens += any(high < 0.05 for _, high in intervals)
-    assert greens <= 0.05 * 600
+    slower, *others = verdicts([simulated(noise, 0.0 if n else 0.3, list(KINDS)[n % 4]) for n in range(1000)])
+    assert slower == "regressed"
+    assert set(others) <= {"unchanged", "inconclusive"}
+    assert others.count("unchanged") >= 980
 
 
 @pytest.mark.parametrize(
-    ("changes", "name"),
+    ("change", "threshold", "kind"), [(0.1, 0.05, "biased"), (0.1, 0.05, "lucky"), (0.03, 0.02, "usual")]
+)
+def test_a_real_slowdown_is_caught_and_hardly_ever_called_unchanged(change, threshold, kind):
+    noise = np.random.default_rng(2)
+    found = Counter(verdicts([simulated(noise, change, kind)], threshold)[0] for _ in range(200))
+    assert found["regressed"] >= 0.9 * 200
+    assert found["unchanged"] <= 2
+
+
+@pytest.mark.parametrize("kind", ["biased", "lucky"])
+def test_under_one_case_in_twenty_is_called_unchanged_at_its_threshold(kind):
+    noise = np.random.default_rng(3)
+    found = Counter(verdicts([simulated(noise, 0.05, kind)], templates=6)[0] for _ in range(600))
+    assert found["unchanged"] < 0.05 * 600
+
+
+def test_the_promises_hold_on_recorded_slices():
+    noise = np.random.default_rng(4)
+
+    def suites(count, change):
+        return [verdicts([replayed(noise, change, name) for name in RECORDED], templates=6) for _ in range(count)]
+
+    identical, at_threshold, slower = suites(200, 0), sum(suites(40, 0.05), []), sum(suites(20, 0.1), [])
+    assert sum(bool({"regressed", "improved"} & set(each)) for each in identical) <= 2
+    assert sum(identical, []).count("unchanged") >= 0.98 * 200 * len(RECORDED)
+    assert at_threshold.count("unchanged") < 0.05 * len(at_threshold)
+    assert slower.count("regressed") >= 0.95 * len(slower)
+
+
+@pytest.mark.parametrize(
+    ("templates", "name"),
     [
-        ([1.0, 1.0], "inconclusive"),
-        ([1.0, 1.0, 1.0], "regressed"),
-        ([0.03, 0.03, 0.03], "unchanged"),
-        ([-0.2, -0.2, -0.2], "improved"),
-        ([0.2] * 12 + [0.0], "inconclusive"),
-        ([0.78, 0.0, 0.0], "inconclusive"),
+        ([[1.0], [1.0]], "inconclusive"),
+        ([[1.0, 1.0], [1.0]], "regressed"),
+        ([[1.0] * 9], "inconclusive"),
+        ([[0.2] * 12, [0.0]], "inconclusive"),
+        ([[0.0, 0.0, 0.0]], "unchanged"),
+        ([[0.03] * 9], "inconclusive"),
+        ([[0.03] * 3] * 4, "unchanged"),
+        ([[-0.3, -0.3], [-0.3]], "improved"),
+        ([[0.78], [0.0, 0.0]], "inconclusive"),
+        ([[0.08, 0.08], [0.08]], "inconclusive"),
     ],
 )
-def test_verdicts(changes, name):
-    assert decide([Replicate(math.log1p(each), 1e-6) for each in changes], 0.05, 6).verdict.value == name
+def test_verdicts(templates, name):
+    pairs = [Replicate(math.log1p(each), at, 1e-6, 9) for at, changes in enumerate(templates) for each in changes]
+    assert decide(pairs, 0.05, Peers(6)).verdict.value == name
 
 
 def test_one_disturbed_pair_does_not_keep_a_case_open():
-    calm = [Replicate(each, 0.01**2) for each in (0.01, -0.01, 0.0, 0.005, -0.005, 0.0)]
-    assert decide([Replicate(0.4, 0.5**2), *calm], 0.05, 6).verdict.value == "unchanged"
+    calm = [Replicate(each, 0, 0.01**2, 9) for each in (0.01, -0.01, 0.0, 0.005, -0.005, 0.0)]
+    assert decide([Replicate(0.4, 0, 0.5**2, 9), *calm], 0.05, Peers(6)).verdict.value == "unchanged"
+
+
+def test_pairs_that_agree_are_trusted_less_where_their_slices_or_other_cases_do_not():
+    def verdict(of_slices, others):
+        noise = Noise.among([[Replicate(each, 0, 0.01**2, 9) for each in others]] * 5)
+        return decide([Replicate(0.0, 0, of_slices**2, 9)] * 3, 0.05, Peers(6, noise)).verdict.value
+
+    assert verdict(0.01, [-0.01, 0.0, 0.01]) == "unchanged"
+    assert verdict(0.05, [-0.01, 0.0, 0.01]) == verdict(0.01, [-0.05, 0.0, 0.05]) == "inconclusive"
 
 
 def test_counts_need_no_statistics():

@@ -1,0 +1,113 @@
+"""Time in which a process waited for a core is noticed, and kept out of the gate's figures."""
+
+import itertools
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from pytest_accelbench._util import contention
+from pytest_accelbench.gate import pairing
+from pytest_accelbench.gate.decision import Limits, Peers
+from pytest_accelbench.gate.entry import Entry, Observation
+from pytest_accelbench.gate.inputs import InputCheck
+from pytest_accelbench.gate.messages import Calibrated, Reallocated, SliceTimed, TimeSlice
+from pytest_accelbench.measure.sampling import Facts
+
+linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+
+
+@linux_only
+def test_an_ungated_run_flags_a_case_that_shared_its_core(run):
+    core = min(os.sched_getaffinity(0))
+    spin = f"import os; os.sched_setaffinity(0, [{core}]); print(flush=True)\nwhile True: pass"
+    with subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) as neighbour:
+        try:
+            neighbour.stdout.readline()
+            ran = run(f"""
+                import os, pytest, scripted
+                @pytest.fixture(autouse=True)
+                def one_core():
+                    before = os.sched_getaffinity(0)
+                    os.sched_setaffinity(0, [{core}])
+                    yield
+                    os.sched_setaffinity(0, before)
+                @pytest.mark.benchmark(min_rounds=20)
+                def test_wall(accelbench): assert "contended" in accelbench(sum, range(10**6)).flags
+                @pytest.mark.benchmark(min_rounds=20, timer=scripted.clock)
+                def test_other_clock(accelbench):
+                    assert "contended" not in accelbench(lambda: scripted.spend(1) or sum(range(10**6))).flags
+            """).passes(2)
+        finally:
+            neighbour.kill()
+    assert "contended" in ran.output
+
+
+@linux_only
+def test_time_that_the_host_took_from_our_cores_is_waiting(monkeypatch, tmp_path):
+    def steal(ours, other):
+        (tmp_path / "stat").write_text(
+            f"cpu 0 0 0 0 0 0 0 {ours + other}\ncpu0 0 0 0 0 0 0 0 {other}\ncpu1 0 0 0 0 0 0 0 {ours}\nintr 1\n"
+        )
+
+    assert len(Path(contention._CORES).read_text().split("\n")[1].split()) > 8
+    monkeypatch.setattr(contention, "_CORES", tmp_path / "stat")
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {1})
+    steal(5, 5)
+    span = contention.Contention(time.perf_counter)
+    steal(5, 10**9)
+    assert span.share() < 100
+    steal(10**9, 10**9)
+    assert span.share() > 100
+
+
+class Side:
+    """Its calls take a millisecond, and ten times as long in the slices in which it waits."""
+
+    now = 0.0
+
+    def __init__(self, waits):
+        self._waits = itertools.cycle(waits)
+
+    def ask(self, request, answer):
+        if not isinstance(request, TimeSlice):
+            return Reallocated()
+        waited = next(self._waits)
+        seconds = 1e-3 / (1 - waited)
+        Side.now += 2e-3
+        return SliceTimed(seconds, seconds, waited)
+
+
+@pytest.fixture
+def look(monkeypatch):
+    monkeypatch.setattr(pairing, "time", type("Clock", (), {"monotonic": lambda: Side.now}))
+
+    def look(head_waits):
+        effort = pairing.Effort(0.039, False, Calibrated(1, 1e-3))
+        return [each[""] for each in pairing.take_slices([Side([0.0]), Side(head_waits)], {"": effort})]
+
+    return look
+
+
+def test_slices_in_which_a_side_waited_are_taken_again(look):
+    for base, head in (look([0.0]), look([0.9, 0.9, 0.0])):
+        assert sum(head.slices, []) == sum(base.slices, []) == [1e-3] * 10
+        assert (head.mean, head.contended) == (pytest.approx(1e-3), False)
+
+
+def judged(look, waits):
+    entry = Entry("case", Limits(0.05), InputCheck(same_test=False))
+    for entry.template, waited in enumerate(waits):
+        entry.weigh(*(Observation(Facts("", {}), each) for each in look([waited])), Peers(1), sequential=False)
+    return entry.decision
+
+
+def test_pairs_without_calm_slices_count_only_if_there_are_hardly_any_others(look):
+    assert (judged(look, [0.9, 0, 0.9, 0, 0.9, 0]).verdict.value, judged(look, [0.9] * 4).verdict.value) == (
+        "unchanged",
+        "regressed",
+    )
+    assert "a side waited for a core in 1 of all 2 pairs" in judged(look, [0.9, 0]).reason
