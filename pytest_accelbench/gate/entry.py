@@ -20,6 +20,9 @@ from .pairing import Effort, Sampled
 _MOST_PAIRS_OVER_TIME = 12
 # The seconds that a pair spends timing a case: at first, and at most.
 _SHORT_LOOK, _LONG_LOOK = 0.04, 2.0
+# A noisy case is timed for this many times as long as it takes to get that far.
+_OVERHEADS = 3
+# A case is lucky if its pairs have this many times the variance that their slices explain.
 _LUCKY = 3
 FIRST_LOOK = Effort(_SHORT_LOOK, in_a_row=True)
 # A suspect is profiled in this many pairs, or for this many seconds of its calls.
@@ -99,10 +102,14 @@ class Entry:
         """Return how the next pair should time it, given what it costs to get that far."""
         if not self.timed:
             return FIRST_LOOK
-        # Where the pairs differ by far more than their slices do, it takes more pairs and not longer ones.
-        least = _SHORT_LOOK / 3 if (Estimate(self.medians, Noise()).pair_excess or 0) > _LUCKY else _SHORT_LOOK
-        stalls = self.decision.figure == MEAN_TIME
-        return Effort(min(max(least, overhead), _LONG_LOOK), stalls, self._counted[-1].base.calibration)
+        estimate = Estimate(self.medians, Noise())
+        if (estimate.pair_excess or 0) > _LUCKY:  # It takes more pairs, and not longer ones.
+            seconds = max(_SHORT_LOOK / 3, overhead)
+        elif estimate.pair_variance > (self.limits.threshold / 3) ** 2:
+            seconds = max(_SHORT_LOOK, _OVERHEADS * overhead)
+        else:
+            seconds = max(_SHORT_LOOK, overhead)
+        return Effort(min(seconds, _LONG_LOOK), self.decision.figure == MEAN_TIME, self._counted[-1].base.calibration)
 
     @property
     def wants_profile(self) -> bool:

@@ -94,7 +94,7 @@ def look(monkeypatch):
 
 def test_slices_in_which_a_side_waited_are_taken_again(look):
     for base, head in (look([0.0]), look([0.9, 0.9, 0.0])):
-        assert sum(head.slices, []) == sum(base.slices, []) == [1e-3] * 10
+        assert list(itertools.chain(*head.slices)) == list(itertools.chain(*base.slices)) == [1e-3] * 10
         assert (head.mean, head.contended) == (pytest.approx(1e-3), False)
 
 
