@@ -27,6 +27,9 @@ _MEAN_THRESHOLDS, _MEAN_SHARE = 3, 0.2
 _TEMPLATES_TO_IMPROVE = 4
 # One that seems over half its threshold slower needs this many before it is called unchanged.
 _TEMPLATES_IF_CLOSE = 3
+# Until many pairs say otherwise, they are taken to differ by this much. A case that seems to have moved may just be one
+# of those whose pairs differ far more.
+_LUCK, _LUCK_IF_MOVED = 0.03, 0.05
 _LEAST_GROWTH = 64 * 2**10
 
 
@@ -69,8 +72,8 @@ class Decision:
 class _Bounds:
     """The plain mean is sharpest on few pairs, and the trimmed one survives a wild pair. They share the risk."""
 
-    def __init__(self, replicates: Sequence[Replicate], noise: Noise, *, wary: bool = False) -> None:
-        self._estimates = [Estimate(replicates, noise, trim, wary=wary) for trim in sorted({0, len(replicates) // 5})]
+    def __init__(self, replicates: Sequence[Replicate], noise: Noise, luck: float) -> None:
+        self._estimates = [Estimate(replicates, noise, trim, luck=luck) for trim in sorted({0, len(replicates) // 5})]
         self.robust = self._estimates[-1]
 
     def at(self, risk: float) -> tuple[float, float]:
@@ -82,7 +85,7 @@ class _Bounds:
 
 def decide(replicates: Sequence[Replicate], threshold: float, peers: Peers) -> Decision:
     """Judge one of a suite's cases by its pairs so far."""
-    bounds, pairs = _Bounds(replicates, peers.noise), len(replicates)
+    bounds, pairs = _Bounds(replicates, peers.noise, _LUCK), len(replicates)
     estimate, limit, percent = bounds.robust.centre, math.log1p(threshold), f"{100 * threshold:.3g}%"
     change = math.expm1(estimate)
     latest = [each.centre for each in replicates if each.template == replicates[-1].template]
@@ -90,7 +93,7 @@ def decide(replicates: Sequence[Replicate], threshold: float, peers: Peers) -> D
     sure = -math.inf, math.inf
     if abs(estimate) >= limit:
         look = max(1, templates - 1)  # Over any number of looks, these shares of the risk add up to 1.
-        sure = _Bounds(replicates, peers.noise, wary=True).at(FALSE_RED / peers.cases / (look * (look + 1)))
+        sure = _Bounds(replicates, peers.noise, _LUCK_IF_MOVED).at(FALSE_RED / peers.cases / (look * (look + 1)))
     slower, faster = sure[0] > 0, sure[1] < 0
     # What one template's forks agree on can be that template's luck, so a later one must show it too.
     confirming = fmean(latest) if templates > 1 else 0.0

@@ -19,8 +19,8 @@ Slices = list[list[float]]
 _SLICES_WEIGHT, _SLICES_FOR_EACH = 3, 3
 # What is expected to stay with a template: this variance, and this part of a pair's. It counts as this many templates.
 _TEMPLATE_VARIANCE, _TEMPLATE_SHARE, _TEMPLATE_WEIGHT = 0.008**2, 0.03, 4
-# Some cases' pairs differ by this much however calm their slices are. To a wary estimate, it counts as this many pairs.
-_LUCKY_VARIANCE, _LUCKY_WEIGHT = 0.05**2, 2
+# The luck that the caller expects of a pair counts as this many more.
+_LUCK_WEIGHT = 2
 _LEAST_VARIANCE, _MOST_FREEDOM = 1e-12, 60
 
 
@@ -84,7 +84,8 @@ class Noise:
 class Estimate:
     """The mean of a case's pairs, less the `trim` highest and lowest, and its error."""
 
-    def __init__(self, replicates: Sequence[Replicate], noise: Noise, trim: int = 0, *, wary: bool = False) -> None:
+    def __init__(self, replicates: Sequence[Replicate], noise: Noise, trim: int = 0, *, luck: float = 0.0) -> None:
+        """Some cases' pairs differ however calm their slices are. `luck` is by how much to expect that they may."""
         count, kept = len(replicates), len(replicates) - 2 * trim
         centres = [each.centre for each in replicates]
         self.centre = fmean(sorted(centres)[trim : count - trim])
@@ -96,13 +97,9 @@ class Estimate:
         weight = min(_SLICES_WEIGHT, sum(each.freedom for each in replicates) // _SLICES_FOR_EACH)
         seen = _scatter(values) * kept / (count * (kept - 1)) if kept > 1 else 0.0
         self.pair_excess = seen / expected if kept > 2 and expected else None
-        self.pair_variance = max(seen, _mixed(seen, kept - 1, expected, weight), expected)
-        # An expectation counts only for as much as it explains.
-        pair_freedom = kept - 1 + weight * (expected / self.pair_variance if expected else 0.0)
-        if wary:
-            self.pair_variance = max(self.pair_variance, _mixed(seen, kept - 1, _LUCKY_VARIANCE, _LUCKY_WEIGHT))
-            pair_freedom = kept - 1 + _LUCKY_WEIGHT
-        of_pairs = self.pair_variance / count
+        drawn = _mixed(seen, kept - 1, expected, weight), _mixed(seen, kept - 1, luck**2, _LUCK_WEIGHT)
+        self.pair_variance = max(seen, expected, *drawn)
+        of_pairs, pair_freedom = self.pair_variance / count, kept - 1 + _LUCK_WEIGHT
 
         groups = defaultdict(list)
         for each, value in zip(replicates, values, strict=True):

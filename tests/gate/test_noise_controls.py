@@ -11,7 +11,9 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc"
 SPY = """
     import json, os, pathlib, threading, time, lib
     FOLDER = pathlib.Path({folder!r})
-    (FOLDER / lib.SIDE).write_text(str(os.getpid()))
+
+    def pytest_runtest_setup():
+        (FOLDER / lib.SIDE).write_text(str(os.getpid()))
 
     def other_is_stopped():
         other = (FOLDER / ("head" if lib.SIDE == "base" else "base")).read_text()

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.stats
-from simulation import judge
+from simulation import MOST_FORKS, judge
 
 from pytest_accelbench._util.stats import student_quantile
 from pytest_accelbench._util.units import parse_growth
@@ -45,10 +45,11 @@ def simulated(noise, change, kind):
 
 def replayed(noise, change, name):
     """The recorded templates in a new order. The code was the same, so either side can be taken for the head."""
-    order = noise.permutation(len(RECORDED[name]))
+    whole = [pairs for pairs in RECORDED[name] if len(pairs) == MOST_FORKS]
+    order = noise.permutation(len(whole))
 
     def source(template):
-        pairs, sign = RECORDED[name][order[template]], noise.choice([-1, 1])
+        pairs, sign = whole[order[template]], noise.choice([-1, 1])
         for index in noise.permutation(len(pairs)):
             mean, *ratios = ((1 + change) * math.exp(sign * each / 1e4) for each in pairs[index])
             yield mean, ratios
