@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,21 +43,24 @@ class Against(NamedTuple):
     accepted: tuple[str, ...] = ()
 
 
-class _GitFailed(Exception):
-    pass
+class GitFailed(Exception):
+    """Its text is git's own message."""
 
 
-def _git(directory: Path, *args: str, index: Path | None = None) -> str:
+def git(directory: Path, *args: str, index: Path | None = None, given: str = "") -> str:
+    """Run git, with `given` as its input, and return what it printed."""
     # In a git hook, these would point every command at the user's own index and tree.
     hooked = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
     environment = {name: value for name, value in os.environ.items() if name not in hooked}
     environment |= {"GIT_INDEX_FILE": str(index)} if index else {}
     try:
-        done = subprocess.run(["git", *args], cwd=directory, env=environment, capture_output=True, check=False)
+        done = subprocess.run(
+            ["git", *args], cwd=directory, env=environment, input=os.fsencode(given), capture_output=True, check=False
+        )
     except OSError as error:
-        raise _GitFailed(f"git cannot be run: {error.strerror}") from None
+        raise GitFailed(f"git cannot be run: {error.strerror}") from None
     if done.returncode:
-        raise _GitFailed(os.fsdecode(done.stderr).strip())
+        raise GitFailed(os.fsdecode(done.stderr).strip())
     return os.fsdecode(done.stdout).rstrip("\n")
 
 
@@ -67,12 +70,12 @@ def against(ref: str, rootdir: Path, cwd: Path) -> Iterator[Against]:
     rootdir, directory = rootdir.resolve(), (cwd / os.path.expanduser(ref)).resolve()
     top, commit, problem = rootdir, None, None
     try:
-        top = Path(_git(rootdir, "rev-parse", "--show-toplevel")).resolve()
-    except _GitFailed as error:
+        top = Path(git(rootdir, "rev-parse", "--show-toplevel")).resolve()
+    except GitFailed as error:
         problem = f"{ref!r} is not a directory, and {rootdir} has no git history to find it in ({error})."
     else:
-        with suppress(_GitFailed):
-            commit = _git(top, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
+        with suppress(GitFailed):
+            commit = git(top, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{ref}^{{commit}}")
     if commit is None and directory.is_dir():
         # It may be a copy of the whole repository, or of the rootdir alone.
         whole = directory != rootdir and (directory / rootdir.relative_to(top)).is_dir()
@@ -82,7 +85,7 @@ def against(ref: str, rootdir: Path, cwd: Path) -> Iterator[Against]:
     if commit is None:
         raise CannotCompare(f"{problem} Pass a directory that holds the base." if problem else _unknown(top, ref))
     base = _merge_base(top, commit, ref)
-    trailers = _git(top, "log", "--format=%(trailers:key=Accel-Accept,valueonly,unfold)", f"{base}..HEAD")
+    trailers = git(top, "log", "--format=%(trailers:key=Accel-Accept,valueonly,unfold)", f"{base}..HEAD")
     accepted = tuple(split_list(trailers))
     with checked_out(top, base) as tree:
         labelled = dataclasses.replace(tree, label=f"{tree.label}, the merge base with {ref}")
@@ -95,9 +98,9 @@ def checked_out(top: Path, commit: str) -> Iterator[Tree]:
     with scratch_directory() as scratch:
         tree = scratch / "tree" / top.name
         try:
-            commit = _git(top, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
+            commit = git(top, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
             _export(top, commit, tree, scratch / "index")
-        except _GitFailed as error:
+        except GitFailed as error:
             raise CannotCompare(f"The files of {commit[:10]} could not be read: {error}") from None
         files = (os.path.join(folder, name) for folder, _, names in os.walk(tree) for name in names)
         yield Tree(tree, commit[:10], frozenset(os.path.relpath(file, tree) for file in files), is_ours=True)
@@ -106,9 +109,9 @@ def checked_out(top: Path, commit: str) -> Iterator[Tree]:
 def in_place(directory: Path, label: str) -> Tree:
     """Return a directory of the user's as a tree."""
     try:
-        tracked = _git(directory, "ls-files", "-z", "--recurse-submodules")
-        names = f"{tracked}\0{_git(directory, 'ls-files', '-z', '--others', '--exclude-standard')}".split("\0")
-    except _GitFailed:
+        tracked = git(directory, "ls-files", "-z", "--recurse-submodules")
+        names = f"{tracked}\0{git(directory, 'ls-files', '-z', '--others', '--exclude-standard')}".split("\0")
+    except GitFailed:
         names = []
     folders = set(folders_in(directory))
     if not any(names):  # It is in no repository, or in one that ignores it.
@@ -143,26 +146,34 @@ def _copy_of(head: Tree, base: Tree) -> Tree:
     return base
 
 
-def _is_shallow(top: Path) -> bool:
-    return _git(top, "rev-parse", "--is-shallow-repository") == "true"
+def subjects(top: Path, commits: Iterable[str]) -> dict[str, str]:
+    """Return the subject of each commit, by its full hash. Those that the repository lacks are left out."""
+    if not (given := "".join(f"{commit}\n" for commit in commits)):
+        return {}
+    listed = git(top, "rev-list", "--no-walk", "--ignore-missing", "--format=>%s", "--stdin", given=given).split("\n")
+    return {head.removeprefix("commit "): text[1:] for head, text in zip(listed[::2], listed[1::2], strict=False)}
+
+
+def is_shallow(top: Path) -> bool:
+    return git(top, "rev-parse", "--is-shallow-repository") == "true"
 
 
 def _fetch_command(top: Path, ref: str) -> str:
     remote, _, branch = ref.partition("/")
-    wanted = f" {remote} +{branch}:refs/remotes/{ref}" if branch and remote in _git(top, "remote").split() else ""
-    return f"git fetch --unshallow{wanted}" if _is_shallow(top) else f"git fetch{wanted}"
+    wanted = f" {remote} +{branch}:refs/remotes/{ref}" if branch and remote in git(top, "remote").split() else ""
+    return f"git fetch --unshallow{wanted}" if is_shallow(top) else f"git fetch{wanted}"
 
 
 def _unknown(top: Path, ref: str) -> str:
-    shallow = " This clone is shallow." if _is_shallow(top) else ""
+    shallow = " This clone is shallow." if is_shallow(top) else ""
     return f"{ref!r} is neither a git ref nor a directory.{shallow} Check the name, or run: {_fetch_command(top, ref)}"
 
 
 def _merge_base(top: Path, commit: str, ref: str) -> str:
     try:
-        return _git(top, "merge-base", "HEAD", commit)
-    except _GitFailed:
-        if _is_shallow(top):
+        return git(top, "merge-base", "HEAD", commit)
+    except GitFailed:
+        if is_shallow(top):
             raise CannotCompare(
                 f"This clone is too shallow to hold the merge base. Run: {_fetch_command(top, ref)}"
             ) from None
@@ -173,9 +184,9 @@ def _export(repository: Path, commit: str, target: Path, index: Path) -> None:
     """Write out a commit through an index of our own. `git archive` would drop what is marked export-ignore."""
     target.mkdir(parents=True, exist_ok=True)
     whole = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "core.fsmonitor=false")
-    _git(repository, *whole, "read-tree", "--no-recurse-submodules", commit, index=index)
-    _git(repository, *whole, "checkout-index", "--all", "--force", f"--prefix={target}/", index=index)
-    for entry in _git(repository, "ls-tree", "-r", "-z", commit).split("\0"):
+    git(repository, *whole, "read-tree", "--no-recurse-submodules", commit, index=index)
+    git(repository, *whole, "checkout-index", "--all", "--force", f"--prefix={target}/", index=index)
+    for entry in git(repository, "ls-tree", "-r", "-z", commit).split("\0"):
         details, _, path = entry.partition("\t")
         if details.startswith("160000") and (repository / path / ".git").exists():
             _export(repository / path, details.split()[2], target / path, index)

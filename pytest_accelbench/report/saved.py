@@ -13,7 +13,13 @@ from .runs import Run, read_run
 
 SIZE_LIMIT = 256 * 2**20
 _LONGEST_NAME = 20
+# The key that holds the findings, in each kind of JSON report.
+_REPORTS = {"cases", "steps", "culprits"}
 _SAVE = "Save one with pytest --benchmark-json=FILE or --benchmark-save=NAME"
+
+
+class IsReport(BadValue):
+    """The file is one of our own reports."""
 
 
 def load(files: Sequence[str]) -> list[Run]:
@@ -21,7 +27,7 @@ def load(files: Sequence[str]) -> list[Run]:
     runs, problems = [], []
     for file in files:
         try:
-            runs.append(read_run(_document(file), file))
+            runs.append(read_run(document(file), file))
         except BadValue as error:
             problems.append(f"{file} {error}.")
     if problems:
@@ -48,20 +54,22 @@ def _content(file: str) -> bytes:
     )
 
 
-def _document(file: str) -> dict[str, Any]:
+def document(file: str) -> dict[str, Any]:
+    """Return a saved run's JSON, or raise `BadValue` with the rest of a sentence about the file."""
     content = _content(file)
     text = content.decode(json.detect_encoding(content), errors="replace").strip()
     if not text:
         raise BadValue("is empty, which is how a run that measured nothing leaves it. Run the benchmarks again")
     try:
-        document = json.loads(text)
+        found = json.loads(text)
     except (ValueError, RecursionError) as error:
         if not (text.startswith("{") and isinstance(error, json.JSONDecodeError)):
             raise BadValue(f"is not JSON, so it is not a saved run. {_SAVE}") from None
         cut = error.msg.startswith("Unterminated") or text.count("{") > text.count("}")
         cause = "is truncated" if cut else f"is not valid JSON ({error.msg})"
         raise BadValue(f"{cause} at line {error.lineno}. Copy it again, or run the benchmarks again") from None
-    if isinstance(document, dict) and "benchmarks" in document and "machine_info" in document:
-        return document
-    is_report = isinstance(document, dict) and {"schema", "cases"} <= document.keys()
-    raise BadValue(f"is {'a report, not a run' if is_report else 'not a run'} saved by pytest-benchmark. {_SAVE}")
+    if isinstance(found, dict) and "benchmarks" in found and "machine_info" in found:
+        return found
+    if isinstance(found, dict) and "schema" in found and not _REPORTS.isdisjoint(found):
+        raise IsReport(f"is a report, not a run saved by pytest-benchmark. {_SAVE}")
+    raise BadValue(f"is not a run saved by pytest-benchmark. {_SAVE}")

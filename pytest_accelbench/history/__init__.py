@@ -1,0 +1,1 @@
+"""Many commits: the steps in saved runs, and bisection."""

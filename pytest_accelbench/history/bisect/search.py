@@ -1,0 +1,166 @@
+"""The search. It is pure: it knows commits by name, and asks a function to compare them.
+
+A range that got worse is split, and both halves are compared. That takes twice the comparisons of `git bisect`, but it
+finds every culprit, it tells a culprit from creep, and its last comparison is of a commit with its parent.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import msgspec
+
+from ...report.schema import Judgement
+from ...results import Verdict
+from .findings import Finding, Kind, Move
+from .graph import Graph
+
+Judgements = Mapping[str, Judgement]
+#: Judges each of the cases at the second commit against the first. The last argument is how many commits are left.
+Compare = Callable[[str, str, Sequence[str], int], Judgements]
+Line = Sequence[str]
+
+
+class Search:
+    def __init__(self, graph: Graph, compare: Compare) -> None:
+        self._graph = graph
+        self._compare = compare
+        #: The lines that are still to be searched.
+        self._open: list[Line] = []
+        #: Why a case could not be measured at a commit.
+        self.broken: dict[tuple[str, str], str] = {}
+
+    def run(self, ends: Judgements) -> list[Finding]:
+        """Find where the cases that are worse at the bad end than at the good one got so."""
+        line = self._graph.main_line()
+        worse = {case: found for case, found in ends.items() if found.verdict is Verdict.REGRESSED}
+        found = self._narrow(line, worse, frozenset())
+        rests = (_rest(case, line, worse[case], _of(case, found)) for case in worse)
+        return [*found, *filter(None, rests)]
+
+    def _judge(self, line: Line, cases: Sequence[str], searched: Line) -> Judgements:
+        left = {commit for each in (*self._open, searched) for commit in each[1:]}
+        return self._compare(line[0], line[-1], cases, len(left)) if cases else {}
+
+    def _narrow(self, line: Line, judged: Judgements, present: frozenset[str]) -> list[Finding]:
+        """Explain `judged`, which is of the line's two ends. On a branch, `present` is what it was merged into."""
+        if len(line) == 2:
+            return self._at_commit(line, judged, present)
+        findings, unsplit = [], dict(judged)
+        for middle in _middles(len(line)):
+            halves = line[: middle + 1], line[middle:]
+            cases = [case for case in unsplit if (case, line[middle]) not in self.broken]
+            first = self._measurable(self._judge(halves[0], cases, line), line[middle])
+            second = self._measurable(self._judge(halves[1], list(first), line), line[middle])
+            first = {case: first[case] for case in second}
+            inner = self._in_halves(halves, (first, second), present)
+            for case in second:
+                findings += _summed_up(case, line, unsplit.pop(case), _of(case, inner), (first[case], second[case]))
+            if not unsplit:
+                break
+        return findings + [Finding(case, Kind.BROKEN, line, found) for case, found in unsplit.items()]
+
+    def _measurable(self, judged: Judgements, commit: str) -> Judgements:
+        self.broken |= {(case, commit): it.reason for case, it in judged.items() if not it.verdict.compared}
+        return {case: found for case, found in judged.items() if found.verdict.compared}
+
+    def _in_halves(
+        self, halves: Sequence[Line], judged: Sequence[Judgements], present: frozenset[str]
+    ) -> list[Finding]:
+        findings, followed = [], []
+        for half, found in zip(halves, judged, strict=True):
+            if suspects := {case: each for case, each in found.items() if _is_suspect(each)}:
+                followed.append((half, suspects))
+            doubts = (case for case in found if found[case].verdict is Verdict.INCONCLUSIVE and case not in suspects)
+            findings += [Finding(case, Kind.UNCONFIRMED, half, found[case]) for case in doubts]
+        self._open += [half for half, _ in reversed(followed)]
+        for half, suspects in followed:
+            self._open.pop()
+            findings += self._narrow(half, suspects, present)
+        return findings
+
+    def _at_commit(self, line: Line, judged: Judgements, present: frozenset[str]) -> list[Finding]:
+        parent, commit = line
+        findings = [
+            Finding(case, Kind.CULPRIT if found.verdict is Verdict.REGRESSED else Kind.UNCONFIRMED, line, found)
+            for case, found in judged.items()
+        ]
+        if len(self._graph.parents[commit]) == 1:
+            return findings
+        present = present | self._graph.ancestors(parent)
+        branches = list(self._graph.branches(commit, present))
+        is_on_branch = commit not in self._graph.main_line()
+        if is_on_branch and not branches:
+            return [dataclasses.replace(each, kind=Kind.INHERITED) for each in findings]
+        guilty, inner = [each.case for each in findings if each.is_sure], []
+        for branch in branches:
+            suspects = {case: it for case, it in self._judge(branch, guilty, branch).items() if _is_suspect(it)}
+            inner += self._narrow(branch, suspects, present)
+        return [each for merge in findings for each in _through_merge(merge, _of(merge.case, inner))]
+
+
+def _middles(length: int) -> list[int]:
+    """Return a line's inner places in the order to try them. Broken commits come in runs, so the steps double first."""
+
+    def order(place: int) -> tuple[bool, int]:
+        distance = abs(place - length // 2)
+        return distance.bit_count() > 1, distance
+
+    return sorted(range(1, length - 1), key=order)
+
+
+def _of(case: str, findings: Collection[Finding]) -> list[Finding]:
+    return [each for each in findings if each.case == case]
+
+
+def _is_suspect(found: Judgement) -> bool:
+    """A range that is inconclusive may hold a commit that is not."""
+    if found.verdict is Verdict.INCONCLUSIVE:
+        return (found.change or 0) >= (found.threshold or 0) / 2
+    return found.verdict is Verdict.REGRESSED
+
+
+def _figure(found: Judgement) -> str:
+    return Move.of(found).figure.removeprefix("mean ")
+
+
+def _summed_up(
+    case: str, line: Line, whole: Judgement, inner: Sequence[Finding], halves: Sequence[Judgement]
+) -> list[Finding]:
+    """Return what a range comes to, given what was found in its halves."""
+    sure = [each for each in inner if each.is_sure]
+    if whole.verdict is not Verdict.REGRESSED:
+        return sure or list(inner)
+    explaining = [each for each in sure if _figure(each.judgement) == _figure(whole)]
+    others = [each for each in sure if each not in explaining]
+    if not explaining:
+        doubts = [each.kind for each in inner if not each.is_sure]
+        return [*others, Finding(case, doubts[0] if doubts else Kind.CREEP, line, whole)]
+    both_grew = all(each.verdict is Verdict.REGRESSED or (each.interval or (0,))[0] > 0 for each in halves)
+    if both_grew and all(each.kind is Kind.CREEP and not each.merges for each in explaining):
+        return [*others, Finding(case, Kind.CREEP, line, whole)]
+    return sure
+
+
+def _through_merge(merge: Finding, inner: Sequence[Finding]) -> list[Finding]:
+    """Return the commits on a guilty merge's branches that account for it, or else the merge itself."""
+    sure = [each for each in inner if each.is_sure and each.kind is not Kind.INHERITED]
+    if any(each.kind is Kind.CULPRIT for each in sure):
+        return [dataclasses.replace(each, merges=(merge.line[-1], *each.merges)) for each in sure]
+    return [dataclasses.replace(merge, inside=sure)]
+
+
+def _rest(case: str, line: Line, whole: Judgement, found: Sequence[Finding]) -> Finding | None:
+    """Return the part of the whole change in time that the findings surely leave over, if it is past the threshold."""
+    logs, squares = [], 0.0
+    for each in (whole, *(it.judgement for it in found)):
+        if each.change is None or not each.interval or each.figure != whole.figure or whole.worse:
+            return None
+        logs.append(math.log1p(each.change))
+        squares += ((math.log1p(each.interval[1]) - math.log1p(max(each.interval[0], -0.99))) / 2) ** 2
+    rest, margin = logs[0] - sum(logs[1:]), math.sqrt(squares)
+    if rest <= margin or math.expm1(rest) < (whole.threshold or 0):
+        return None
+    interval = math.expm1(rest - margin), math.expm1(rest + margin)
+    left_over = msgspec.structs.replace(whole, change=math.expm1(rest), interval=interval)
+    return Finding(case, Kind.CREEP, line, left_over, is_rest=True)

@@ -1,0 +1,1 @@
+"""`accelbench history`: from saved runs to their steps and creep."""

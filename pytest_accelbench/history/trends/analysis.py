@@ -1,0 +1,262 @@
+"""From what was read to a history: each case's series, and their steps and creep."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..._util.units import counted
+from ...gate.decision import Limits
+from ...measure.figures import TIME, Figure, Gating
+from ...report import cells
+from ...results import Interval
+from .chains import Chain, chains, places_by_hash
+from .reading import Archive, Conditions, Readings, SavedCase
+from .rerun import bisect_command
+from .steps import LEAST_RUN, Shift, Values, exact_shifts, noisy_shifts
+from .timeline import Commit, Timeline
+
+THRESHOLD = 0.05
+PAIRED = "paired"
+
+
+@dataclass(frozen=True)
+class Series:
+    """One figure of one case under one set of conditions, with one value for each commit."""
+
+    figure: Figure
+    conditions: Conditions
+    #: The conditions that set it apart from the case's other series.
+    label: str
+    places: NDArray[np.int64]
+    values: Values
+
+    @property
+    def name(self) -> str:
+        return "time" if self.figure is TIME else self.figure.name
+
+    @property
+    def is_exact(self) -> bool:
+        """It is measured once and not sampled, and most commits leave it as it was."""
+        if self.figure is TIME:
+            return False
+        is_short = len(self.values) < 2 * LEAST_RUN and self.figure.gate in (Gating.EXACT, Gating.THRESHOLD)
+        return is_short or 2 * int(np.count_nonzero(np.diff(self.values))) < len(self.values)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A step or creep in one case."""
+
+    id: str
+    figure: str
+    is_step: bool
+    worse: bool
+    #: The place of the first commit after a step, or of the last commit of creep.
+    place: int
+    commit: Commit
+    #: The commits, or runs, after which and by which it happened.
+    good: str
+    bad: str
+    #: `None` if the figure was zero before.
+    change: float | None
+    interval: Interval | None
+    before: float | None
+    after: float | None
+    #: The same two in words, if they are known.
+    levels: str
+    series: str
+    command: str | None
+    #: The places of `good` and `bad`.
+    span: tuple[int, int]
+
+    @property
+    def headline(self) -> str:
+        return f"{self.figure} {cells.change(self.change, self.interval) or self.levels}"
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        return not self.worse, -math.inf if self.change is None else -abs(self.change)
+
+
+@dataclass(frozen=True)
+class CaseHistory:
+    id: str
+    series: Sequence[Series]
+    chains: Sequence[Chain]
+    #: Worst first.
+    findings: Sequence[Finding]
+
+    @property
+    def is_examined(self) -> bool:
+        """There is enough of its time for a step to show."""
+        return bool(self.chains) or any(it.figure is TIME and len(it.values) >= 2 * LEAST_RUN for it in self.series)
+
+
+@dataclass(frozen=True)
+class History:
+    runs: int
+    commits: Sequence[Commit]
+    #: Those with the worst findings first.
+    cases: Sequence[CaseHistory]
+    notes: Sequence[str]
+    left_out: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return sorted((each for case in self.cases for each in case.findings), key=lambda each: each.rank)
+
+    @property
+    def headline(self) -> str:
+        steps = [each.worse for each in self.findings if each.is_step]
+        parts = [f"{counted(sum(steps), 'step')} for the worse"] if any(steps) else []
+        if creep := len(self.findings) - len(steps):
+            parts.append(f"creep in {counted(creep, 'figure')}")
+        if not all(steps):
+            parts.append(f"{counted(steps.count(False), 'step')} for the better")
+        nothing = "no steps" if any(case.is_examined for case in self.cases) else "too few commits to find steps"
+        read = (
+            f"{counted(self.runs, 'run')}, {counted(len(self.commits), 'commit')}, {counted(len(self.cases), 'case')}"
+        )
+        left_out = f"; {counted(len(self.left_out), 'file')} left out" if self.left_out else ""
+        return f"{', '.join(parts) or nothing} ({read}{left_out})"
+
+
+def analyse(archive: Archive, timeline: Timeline, threshold: float | None) -> History:
+    """`threshold` replaces each case's own, which is the one that it was gated with."""
+    run_places, places = np.array(timeline.places, dtype=np.int64), places_by_hash(timeline)
+    cases = []
+    for name, saved in archive.cases.items():
+        if series := list(_series(saved, run_places)):
+            finder = _Finder(name, saved, timeline.commits, places, threshold or saved.threshold or THRESHOLD)
+            paired = chains(saved.links, timeline, places)
+            cases.append(CaseHistory(name, series, paired, finder.findings(series, paired)))
+    cases.sort(key=lambda case: (not case.findings, case.findings[0].rank if case.findings else (), case.id))
+    notes = list(timeline.notes)
+    if split := sum(len({each.conditions for each in case.series}) > 1 for case in cases):
+        notes.append(f"In separate series, for other hardware, software or settings: {counted(split, 'case')}")
+    if few := sum(not case.is_examined for case in cases):
+        notes.append(f"Too short to show a step in time, which takes {2 * LEAST_RUN} commits: {counted(few, 'case')}")
+    return History(int((run_places >= 0).sum()), timeline.commits, cases, notes, archive.left_out)
+
+
+def _series(saved: SavedCase, run_places: NDArray[np.int64]) -> Iterator[Series]:
+    common = set.intersection(*map(set, saved.readings))
+    for conditions, by_name in saved.readings.items():
+        own = [each for each in conditions if each not in common]
+        label = ", ".join(own) or ("as usual" if len(saved.readings) > 1 else "")
+        for readings in by_name.values():
+            places, values = _by_commit(readings, run_places)
+            if len(places):
+                yield Series(readings.figure, conditions, label, places, values)
+
+
+def _by_commit(readings: Readings, run_places: NDArray[np.int64]) -> tuple[NDArray[np.int64], Values]:
+    """Merge the repeats of each commit into their median."""
+    places, values = run_places[np.asarray(readings.runs)], np.asarray(readings.values)
+    order = np.lexsort((values, places))
+    order = order[places[order] >= 0]
+    unique, starts, counts = np.unique(places[order], return_index=True, return_counts=True)
+    return unique, (values[order][starts + (counts - 1) // 2] + values[order][starts + counts // 2]) / 2
+
+
+@dataclass(frozen=True)
+class _Finder:
+    id: str
+    saved: SavedCase
+    commits: Sequence[Commit]
+    places: Mapping[str, int]
+    threshold: float
+
+    def findings(self, series: Sequence[Series], paired: Sequence[Chain]) -> list[Finding]:
+        sure = [each for chain in paired for each in self._of_chain(chain)]
+        linked = {
+            place
+            for chain in paired
+            for place in range(self.places.get(chain.links[0].base, chain.places[0] - 1) + 1, chain.places[-1] + 1)
+        }
+
+        def gate_knows_better(found: Finding) -> bool:
+            start, stop = found.span
+            again = any(it.worse == found.worse and it.span[0] < stop and start < it.span[1] for it in sure)
+            return found.figure == "time" and (again or linked.issuperset(range(start + 1, stop + 1)))
+
+        unpaired = [each for one in series for each in self._of_series(one) if not gate_knows_better(each)]
+        return sorted(sure + unpaired, key=lambda each: each.rank)
+
+    def _matters(self, figure: Figure, before: float, after: float) -> bool:
+        if figure.gate is Gating.EXACT:
+            return before != after
+        least = min(abs(before), abs(after))
+        if figure.gate is Gating.THRESHOLD:
+            return abs(after - before) > Limits(self.threshold).allowed_growth(least)
+        return before != after and abs(after - before) >= self.threshold * least
+
+    def _of_series(self, series: Series) -> Iterator[Finding]:
+        find = exact_shifts if series.is_exact else noisy_shifts
+        for shift in find(series.values, partial(self._matters, series.figure)):
+            worse = (shift.after > shift.before) == (series.figure.better == "lower")
+            if worse or shift.at is not None:
+                yield self._of_shift(series, shift, worse)
+
+    def _of_shift(self, series: Series, shift: Shift, worse: bool) -> Finding:
+        start, stop, place = (int(series.places[at]) for at in (shift.good, shift.bad, shift.at or shift.bad))
+        good, bad = self.commits[start], self.commits[stop]
+        levels = [int(each) if each.is_integer() else each for each in (shift.before, shift.after)]
+        return Finding(
+            id=self.id,
+            figure=series.name,
+            is_step=shift.at is not None,
+            worse=worse,
+            place=place,
+            commit=self.commits[place],
+            good=good.id or good.name,
+            bad=bad.id or bad.name,
+            change=(shift.after - shift.before) / abs(shift.before) if shift.before else None,
+            interval=shift.interval,
+            before=shift.before,
+            after=shift.after,
+            levels=" -> ".join(map(series.figure.unit.show, levels)),
+            series=series.label,
+            command=bisect_command(good.id, bad.id, self._args(series.conditions), better=not worse),
+            span=(start, stop),
+        )
+
+    def _of_chain(self, chain: Chain) -> Iterator[Finding]:
+        for at, link in enumerate(chain.links):
+            if link.sure:
+                yield self._of_links(chain, at, at, math.expm1(link.change), link.sure)
+        if creep := chain.creep(self.threshold):
+            yield self._of_links(chain, *creep)
+
+    def _of_links(self, chain: Chain, first: int, last: int, change: float, interval: Interval) -> Finding:
+        base, place = chain.links[first].base, chain.places[last]
+        good = self.commits[self.places[base]].id if base in self.places else base
+        bad = self.commits[place].id
+        assert good
+        assert bad
+        return Finding(
+            id=self.id,
+            figure=chain.figure,
+            is_step=first == last,
+            worse=change > 0,
+            place=place,
+            commit=self.commits[place],
+            good=good,
+            bad=bad,
+            change=change,
+            interval=interval,
+            before=None,
+            after=None,
+            levels="",
+            series=PAIRED,
+            command=bisect_command(good, bad, self._args(next(reversed(self.saved.args))), better=change < 0),
+            span=(self.places.get(base, chain.places[first] - 1), place),
+        )
+
+    def _args(self, conditions: Conditions) -> list[str]:
+        args = self.saved.args[conditions]
+        return args if self.threshold == THRESHOLD else [*args, f"--accel-gate-threshold={100 * self.threshold:g}%"]

@@ -1,0 +1,215 @@
+"""Read a folder of saved runs, one at a time, and keep only what a trend needs."""
+
+import math
+import os
+import re
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from ...errors import BadValue
+from ...measure.figures import FIGURES, TIME, Figure, Gating
+from ...report import saved
+from ...report.runs import CaseResult, read_run
+from ...report.schema import Judgement
+from ...results import Verdict
+from .rerun import pytest_args
+
+#: What a figure depends on besides the code, each as a phrase. Runs that differ in any are never compared.
+Conditions = tuple[str, ...]
+
+_FOLLOWED = [each for each in FIGURES if each is TIME or each.gate in (Gating.EXACT, Gating.THRESHOLD)]
+_SETTINGS = (
+    *("timer", "size", "mesh", "grad", "deterministic", "loss", "optimizer", "autocast", "matmul_flags"),
+    *("threads", "compile_options", "compile_cache", "disable_gc"),
+)
+# A base that ran in another environment has more to its name, and its changes are not the commit's.
+_BASE = re.compile(r"([0-9a-f]{10}), the merge base with \S+")
+
+
+class SavedRun(NamedTuple):
+    file: str
+    commit: str | None
+    #: In seconds since the epoch, or 0 where the file does not say.
+    committed: float
+    authored: float
+    measured: float
+
+
+class Link(NamedTuple):
+    """What the gate found between a run's commit and an earlier one."""
+
+    run: int
+    #: The start of the earlier commit's hash.
+    base: str
+    figure: str
+    #: The log of the ratio of the two times, and the variance of that estimate.
+    change: float
+    variance: float
+    pairs: int
+    #: The gate's interval, if it was sure of a change past its threshold.
+    sure: tuple[float, float] | None
+
+
+@dataclass
+class Readings:
+    """One figure of one case, under one set of conditions."""
+
+    figure: Figure
+    runs: "array[int]" = field(default_factory=lambda: array("i"))
+    values: "array[float]" = field(default_factory=lambda: array("d"))
+
+
+@dataclass
+class SavedCase:
+    readings: dict[Conditions, dict[str, Readings]] = field(default_factory=dict)
+    #: The pytest arguments that measure it again.
+    args: dict[Conditions, list[str]] = field(default_factory=dict)
+    links: list[Link] = field(default_factory=list)
+    #: The gate's, in the last run that was read.
+    threshold: float | None = None
+
+
+@dataclass
+class Archive:
+    runs: list[SavedRun] = field(default_factory=list)
+    cases: dict[str, SavedCase] = field(default_factory=dict)
+    #: A sentence for each file that could not be read.
+    left_out: dict[str, str] = field(default_factory=dict)
+    #: The files among those that are our own reports.
+    reports: set[str] = field(default_factory=set)
+
+
+def json_files(sources: Sequence[str]) -> list[str]:
+    """Return the files named, and the JSON files in the folders named, each once."""
+    found: dict[str, str] = {}
+    for source in sources:
+        if not os.path.lexists(source):
+            raise BadValue(f"{source} does not exist. Name saved runs, or folders that hold them.")
+        for file in _json_files_in(source) if os.path.isdir(source) else [source]:
+            found.setdefault(os.path.realpath(file), file)
+    return list(found.values())
+
+
+def _json_files_in(top: str) -> list[str]:
+    files: list[str] = []
+    # A folder that cannot be listed is passed on as a file, so that it is named as left out.
+    for folder, inner, names in os.walk(top, onerror=lambda error: files.append(str(error.filename))):
+        inner[:] = [name for name in inner if name != ".git"]
+        files.extend(os.path.join(folder, name) for name in names if name.lower().endswith(".json"))
+    return sorted(files)
+
+
+def read(files: Sequence[str]) -> Archive:
+    archive = Archive()
+    for file in files:
+        try:
+            _add(archive, file, saved.document(file))
+        except BadValue as error:
+            archive.left_out[file] = f"{file} {error}."
+            if isinstance(error, saved.IsReport):
+                archive.reports.add(file)
+    return archive
+
+
+def _add(archive: Archive, file: str, document: dict[str, Any]) -> None:
+    entries = document["benchmarks"]
+    for entry in entries if isinstance(entries, list) else ():
+        with suppress(AttributeError, KeyError, TypeError):  # Checking the samples would take most of the time.
+            entry["stats"].pop("data")
+    cases = read_run(document, file).cases
+    run, is_dirty = _run(file, document)
+    shared = tuple(_machine(document["machine_info"] or {}))
+    if run.commit is None:
+        shared += ("no commit",)
+    elif is_dirty:
+        shared += ("uncommitted changes",)
+    number = len(archive.runs)
+    archive.runs.append(run)
+    for case, entry in zip(cases, entries, strict=False):  # The cases that have no row come last.
+        kept = archive.cases.get(case.id) or archive.cases.setdefault(case.id, SavedCase())
+        ours = (entry.get("extra_info") or {}).get("accelbench") or {}
+        conditions = (*shared, *_settings(case, ours if case.device else entry.get("options")))
+        if conditions not in kept.readings:
+            kept.readings[conditions], kept.args[conditions] = {}, pytest_args(case, ours)
+        by_name = kept.readings[conditions]
+        for figure, value in _followed(case):
+            readings = by_name.get(figure.name) or by_name.setdefault(figure.name, Readings(figure))
+            readings.runs.append(number)
+            readings.values.append(value)
+        if case.gate:
+            kept.threshold = case.gate.threshold or kept.threshold
+            if run.commit and not is_dirty and (link := _link(number, run.commit, case.gate)):
+                kept.links.append(link)
+
+
+def _followed(case: CaseResult) -> Iterator[tuple[Figure, float]]:
+    for figure in _FOLLOWED:
+        if (value := case.figures.get(figure.name)) is not None:
+            yield figure, value
+
+
+def _run(file: str, document: Mapping[str, Any]) -> tuple[SavedRun, bool]:
+    info = document.get("commit_info") or {}
+    commit = None if info.get("id") in (None, "", "unversioned", "unknown") else str(info["id"])
+    measured = _seconds(document.get("datetime"))
+    committed = (commit and _seconds(info.get("time"))) or measured
+    return SavedRun(file, commit, committed, _seconds(info.get("author_time")), measured), bool(info.get("dirty"))
+
+
+def _seconds(date: object) -> float:
+    try:
+        moment = datetime.fromisoformat(str(date).replace("Z", "+00:00"))  # Python 3.10 does not know the Z.
+        return (moment if moment.tzinfo else moment.replace(tzinfo=timezone.utc)).timestamp()
+    except ValueError:
+        return 0.0
+
+
+def _machine(info: Mapping[str, Any]) -> Iterator[str]:
+    """The host's name is left out: every job on a hosted runner has another."""
+    cpu = info.get("cpu") or {}
+    phrases = (
+        (cpu.get("brand_raw") or cpu.get("brand") or info.get("processor"),),
+        (info.get("machine"),),
+        (cpu.get("count"), "cores") if cpu.get("count") else (),
+        (info.get("system"), info.get("release")),
+        (info.get("python_implementation"), info.get("python_version")),
+    )
+    return filter(None, (" ".join(str(word) for word in words if word) for words in phrases))
+
+
+def _settings(case: CaseResult, given: object) -> Iterator[str]:
+    if case.device:
+        yield from case.device.split("; ")
+    if case.inputs:
+        yield f"inputs {case.inputs}"
+    if case.gate:  # It fixes the allocator's thresholds, which can halve a time.
+        yield "under the gate"
+    if isinstance(given, dict):
+        yield from (f"{name} {given[name]}" for name in _SETTINGS if given.get(name))
+
+
+def _link(run: int, commit: str, gate: Judgement) -> Link | None:
+    base, verdict = _BASE.fullmatch(gate.base), gate.second_chance or gate.verdict
+    if not (base and verdict.compared) or gate.change is None or commit.startswith(base[1]):
+        return None
+    if min(gate.change, *gate.changes, *gate.interval or ()) <= -1:
+        return None
+    pairs = [math.log1p(each) for each in gate.changes]
+    if len(pairs) > 1:
+        mean = fmean(pairs)
+        variance = sum((each - mean) ** 2 for each in pairs) / (len(pairs) * (len(pairs) - 1))
+    elif gate.interval:
+        variance = ((math.log1p(gate.interval[1]) - math.log1p(gate.interval[0])) / 4) ** 2
+    else:
+        return None
+    # A verdict of regressed may be about another figure, so the time has to speak for itself.
+    low, high = gate.interval or (0, 0)
+    moved = (low > 0 or high < 0) and abs(gate.change) >= (gate.threshold or 0)
+    is_sure = verdict is Verdict.IMPROVED or (verdict is Verdict.REGRESSED and (moved or not gate.worse))
+    sure = gate.interval if is_sure else None
+    return Link(run, base[1], gate.figure, math.log1p(gate.change), variance, max(2, len(pairs), gate.pairs), sure)
