@@ -48,7 +48,8 @@ ASV = {
     "build_command": [],
     "uninstall_command": [],
     "install_command": [
-        "in-dir={env_dir} python -c \"import shutil, site; shutil.copy('{build_dir}/lib.py', site.getsitepackages()[0])\""
+        "in-dir={env_dir} python -c "
+        "\"import shutil, site; shutil.copy('{build_dir}/lib.py', site.getsitepackages()[0])\""
     ],
 }
 
@@ -217,7 +218,8 @@ def steps(_):
             f"4% noise, {name}, {trials} series of 100: a 15% step is placed within two commits in "
             f"{placed / trials:.1%}, lies in the range to bisect in {covered / trials:.1%}, and comes with another "
             f"finding in {extra / trials:.1%}. Flat: a step in {flat_steps / trials:.2%}, creep in "
-            f"{flat_creep / trials:.2%}. A 15% slope: creep in {ramps / trials:.1%}, a step in {ramp_steps / trials:.1%}"
+            f"{flat_creep / trials:.2%}. A 15% slope: creep in {ramps / trials:.1%}, "
+            f"a step in {ramp_steps / trials:.1%}"
         )
 
 

@@ -15,6 +15,7 @@ HELPERS = Path(__file__).parent / "helpers"
 sys.path.append(str(HELPERS))
 PRELUDE = "import pytest, torch, scripted\nfrom scripted import spend\n"
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
+OFFLINE = ("disable-quic", "disable-background-networking", "disable-component-update", "disable-sync", "no-first-run")
 # What leans most on other libraries, by the start of its id. CI has no time to run everything in every environment.
 VERSION_TESTS = (
     *("test_budgets", "test_cases", "test_markers", "test_options", "test_private_names", "test_plugin.py::test_a_"),
@@ -24,6 +25,11 @@ VERSION_TESTS = (
     *("gate/test_plain.py::test_the_fixtures", "gate/test_plain.py::test_pytest_timeout"),
     *("workers/test_children.py::test_a_crash", "workers/test_xdist.py::test_compare_fail"),
     "workers/test_xdist.py::test_another_run",
+    *(
+        "history/test_bisect.py::test_better",
+        "history/test_trends.py::test_git_orders",
+        "history/test_steps.py::test_s",
+    ),
 )
 
 
@@ -155,6 +161,21 @@ def program():
         return (pytest.fail if os.environ.get("ACCELBENCH_REQUIRE_PROGRAMS") else pytest.skip)(f"no {names[0]} on PATH")
 
     return find
+
+
+@pytest.fixture
+def browser(program, tmp_path):
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = program("chromium", "chromium-browser", "google-chrome")
+    for flag in ("headless", "disable-gpu", "window-size=1300,900", f"user-data-dir={tmp_path / 'profile'}", *OFFLINE):
+        options.add_argument(f"--{flag}")
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")  # It does not start as root otherwise.
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
+        yield driver
 
 
 @pytest.fixture

@@ -1,31 +1,14 @@
 """The HTML report, in a real browser."""
 
-import os
 
 import pytest
 from documents import HOSTILE, entry, gate, save
-from selenium import webdriver
 from selenium.webdriver.common.by import By
 
 from pytest_accelbench import cli
 from pytest_accelbench.report import sweeps
 from pytest_accelbench.report.cells import printable
 from pytest_accelbench.report.runs import read_run
-
-OFFLINE = ("disable-quic", "disable-background-networking", "disable-component-update", "disable-sync", "no-first-run")
-
-
-@pytest.fixture
-def browser(program, tmp_path):
-    options = webdriver.ChromeOptions()
-    options.binary_location = program("chromium", "chromium-browser", "google-chrome")
-    for flag in ("headless", "disable-gpu", "window-size=1300,900", f"user-data-dir={tmp_path / 'profile'}", *OFFLINE):
-        options.add_argument(f"--{flag}")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")  # It does not start as root otherwise.
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(program("chromedriver"))) as driver:
-        yield driver
 
 
 def test_the_page_draws_sorts_and_filters(browser, tmp_path):

@@ -60,7 +60,12 @@ class Comparer:
         """Give each chosen case a verdict. It is `incomparable` where a commit does not build or run."""
         compared = self.compare(older, newer, left, cases, {cases.tests[case] for case in chosen})
         absent = Judgement(Verdict.INCOMPARABLE, compared.failure or "it has no such benchmark")
-        return {case: compared.judgements.get(case, absent) for case in chosen}
+        found = compared.judgements
+        # A test that fails before its benchmark has one verdict, and none for each of its implementations.
+        failed = {
+            test: found[test] for test in cases.tests.values() if test in found and not found[test].verdict.compared
+        }
+        return {case: found.get(case) or failed.get(cases.tests[case], absent) for case in chosen}
 
     def compare(
         self, older: str, newer: str, left: int, cases: Cases | None = None, tests: Collection[str] | None = None

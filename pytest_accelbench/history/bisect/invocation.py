@@ -71,6 +71,8 @@ def _session(args: Sequence[str]) -> pytest.Session:
     with (
         scratch_directory() as scratch,
         patching.attribute(sys, "dont_write_bytecode", True),
+        # pytest-benchmark runs `git describe --dirty` as it loads, which rewrites the index.
+        patching.environment({"GIT_INDEX_FILE": str(scratch / "index")}),
         redirect_stdout(output),
         redirect_stderr(output),
     ):

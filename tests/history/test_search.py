@@ -1,0 +1,151 @@
+"""The search, on scripted comparisons."""
+
+import math
+import random
+
+import pytest
+
+from pytest_accelbench.gate.decision import Limits, moved_figures
+from pytest_accelbench.history.bisect.findings import Kind, Move
+from pytest_accelbench.history.bisect.graph import Graph
+from pytest_accelbench.history.bisect.search import Search
+from pytest_accelbench.measure.sampling import Facts
+from pytest_accelbench.report.schema import Judgement
+from pytest_accelbench.results import Verdict
+
+LINE = {f"c{number}": [f"c{number - 1}"] for number in range(1, 65)}
+
+
+class Script:
+    """A commit costs the product of its own factor and its ancestors'."""
+
+    def __init__(self, factors, parents=LINE, *, broken=(), blurred=(), graphs=(), good="c0"):
+        self.factors, self.broken, self.blurred, self.graphs = factors, broken, blurred, graphs
+        self.graph = Graph(good, list(parents)[-1], parents)
+        self.calls, self.left = [], []
+
+    def compare(self, base, head, cases, left):
+        self.calls.append((base, head, list(cases)))
+        self.left.append(left)
+        return {case: self.judge(base, head, case) for case in cases}
+
+    def judge(self, base, head, case):
+        if any(it in self.broken or (case, it) in self.broken for it in (base, head)):
+            return Judgement(Verdict.INCOMPARABLE, "it does not build")
+        before, after = self.graph.ancestors(base), self.graph.ancestors(head)
+        change = math.prod(self.factors[case].get(commit, 1) for commit in after - before) - 1
+        verdict = Verdict.REGRESSED if change > 0.05 else Verdict.UNCHANGED
+        if (base, head) in self.blurred:
+            verdict = Verdict.INCONCLUSIVE
+        if (after - before) & set(self.graphs):
+            return Judgement(Verdict.REGRESSED, change=change, threshold=0.05, worse="graphs 1 -> 2")
+        return Judgement(verdict, change=change, interval=(change - 0.005, change + 0.005), threshold=0.05)
+
+    def run(self):
+        ends = {case: self.judge(self.graph.good, self.graph.bad, case) for case in self.factors}
+        self.findings = Search(self.graph, self.compare).run(ends)
+        return {(each.case, each.kind, each.line[0], each.line[-1]) for each in self.findings}
+
+
+def culprit(number, case="a"):
+    return case, Kind.CULPRIT, f"c{number - 1}", f"c{number}"
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_every_culprit_is_found_past_broken_commits(seed):
+    draw = random.Random(seed)
+    broken = draw.sample(range(1, 64), 6)
+    places = draw.sample([it for it in range(1, 65) if not {it, it - 1} & set(broken)], 4)
+    factors = {"a": {f"c{it}": 1.1 for it in places[:3]}, "b": {f"c{it}": 1.1 for it in places[2:]}, "c": {}}
+    script = Script(factors, broken=[f"c{it}" for it in broken])
+    assert script.run() == {*map(culprit, places[:3]), *(culprit(it, "b") for it in places[2:])}
+    assert not any("c" in cases for _, _, cases in script.calls)
+
+
+def test_cases_share_comparisons_and_the_commits_left_fall():
+    script = Script({case: {"c21": 1.1} for case in "abc"})
+    assert script.run() == {culprit(21, case) for case in "abc"}
+    assert script.left == [64, 64, 32, 32, 16, 16, 8, 8, 4, 4, 2, 2]
+    assert ("c20", "c21", ["a", "b", "c"]) in script.calls
+
+
+def test_a_culprit_among_broken_commits_gives_their_range():
+    script = Script({"a": {"c32": 1.2}, "b": {"c32": 1.2}}, broken=[("a", f"c{it}") for it in (30, 31, 32, 33)])
+    assert script.run() == {("a", Kind.BROKEN, "c29", "c34"), culprit(32, "b")}
+    assert sum("c32" in call[:2] and "a" in call[2] for call in script.calls) == 1
+
+
+def test_a_long_broken_stretch_is_not_walked_through():
+    script = Script({"a": {"c3": 1.2}}, broken=[f"c{it}" for it in range(18, 47)])
+    assert script.run() == {culprit(3)}
+    assert len(script.calls) < 22
+
+
+def test_creep_is_one_range_and_no_commit():
+    script = Script({"a": {f"c{it}": 1.012 for it in range(17, 33)}})
+    assert script.run() == {("a", Kind.CREEP, "c16", "c32")}
+    assert script.findings[0].judgement.change == pytest.approx(1.012**16 - 1)
+
+
+def test_creep_beside_a_culprit_is_what_is_left_over():
+    script = Script({"a": {"c2": 1.2, "c20": 1.04, "c50": 1.04}})
+    assert script.run() == {culprit(2), ("a", Kind.CREEP, "c0", "c64")}
+    assert script.findings[-1].judgement.change == pytest.approx(1.04**2 - 1)
+
+
+def test_an_inconclusive_range_is_searched_but_an_inconclusive_commit_is_not_named():
+    assert Script({"a": {"c5": 1.1}}, blurred=[("c0", "c32"), ("c0", "c16")]).run() == {culprit(5)}
+    assert Script({"a": {"c5": 1.1}}, blurred=[("c4", "c5")]).run() == {("a", Kind.UNCONFIRMED, "c4", "c6")}
+
+
+def test_doubt_is_not_called_creep():
+    script = Script({"a": {"c5": 1.02, "c50": 1.04}}, blurred=[("c0", "c32")])
+    assert script.run() == {("a", Kind.UNCONFIRMED, "c0", "c64")}
+
+
+def test_one_case_may_have_a_culprit_for_each_figure():
+    script = Script({"a": {"c9": 1.1}}, graphs=["c10"])
+    assert script.run() == {culprit(9), culprit(10)}
+    assert [Move.of(each.judgement).figure for each in script.findings] == ["time", "graphs"]
+
+
+# The branch leaves c1, takes in c2 at `back`, and is merged at `merge`.
+MERGED = {
+    **{"c1": ["c0"], "c2": ["c1"], "b1": ["c1"], "back": ["b1", "c2"], "b2": ["back"], "c3": ["c2"]},
+    **{"merge": ["c3", "b2"], "c4": ["merge"]},
+}
+
+
+def test_it_descends_into_a_guilty_merge_and_blames_the_main_line_once():
+    script = Script({"a": {"b2": 1.1, "c2": 1.3}}, MERGED)
+    assert script.run() == {("a", Kind.CULPRIT, "back", "b2"), culprit(2)}
+    assert [each.merges for each in script.findings] == [(), ("merge",)]
+
+
+@pytest.mark.parametrize(
+    ("factors", "broken", "inside"),
+    [({"merge": 1.1}, (), []), ({"b1": 1.04, "b2": 1.04}, (), [Kind.CREEP]), ({"b1": 1.1}, ["b1"], [Kind.BROKEN])],
+)
+def test_a_merge_is_the_culprit_where_no_commit_of_its_branch_is(factors, broken, inside):
+    script = Script({"a": factors}, MERGED, broken=broken)
+    assert script.run() == {("a", Kind.CULPRIT, "c3", "merge")}
+    assert [each.kind for each in script.findings[0].inside] == inside
+
+
+def test_good_may_be_on_a_merged_branch():
+    parents = {"c1": ["c0"], "c2": ["c1"], "merge": ["c2", "b1"], "c3": ["merge"]}
+    assert Script({"a": {"c2": 1.1}}, parents, good="b1").run() == {culprit(2)}
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after", "change"),
+    [
+        ("peak_memory", 2**20, 2**21, 1),
+        ("graphs", 2, 3, 0.5),
+        ("bytes_to_host", 2**10, 2**12, 3),
+        ("fallbacks", 0, 1, None),
+    ],
+)
+def test_the_gates_words_for_other_figures_are_understood(name, before, after, change):
+    moved = moved_figures(Facts("", {}, figures={name: before}), Facts("", {}, figures={name: after}), Limits(0.05))
+    assert Move.of(Judgement(Verdict.REGRESSED, change=0.01, worse=moved.headline)) == (name, change, None)

@@ -1,0 +1,264 @@
+"""`accelbench history`, on folders of runs."""
+
+import csv
+import json
+import random
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from markdown_it import MarkdownIt
+from selenium.webdriver import ActionChains
+
+from pytest_accelbench import cli
+from pytest_accelbench.report import markup
+from pytest_accelbench.report.cells import printable
+
+CASE = "test_a.py::test_a"
+STEP = [1.0] * 8 + [1.3] * 8
+HOSTILE = "=1+1 <img src=x onerror=\"document.title='run'\"> </script> `a` | $(b) **c** \x1b[31m"
+
+
+def test_a_step_is_named_with_the_command_that_pins_it_down(archive):
+    archive.times(CASE, STEP)
+    shown = archive.history()
+    assert shown.status == 0
+    assert shown.steps("id", "commit", "figure", "change", "worse") == [
+        (CASE, archive.commit(8), "time", pytest.approx(0.3, abs=0.005), True)
+    ]
+    assert f"$ accelbench bisect {archive.commit(7)[:10]} {archive.commit(8)[:10]} -- {CASE}\n" in shown.out
+    assert "Ordered by date" in shown.out
+    assert archive.history("--threshold=40%").report["steps"] == []
+
+
+def test_the_command_has_the_flags_that_make_the_cases_id(archive):
+    name = "a.py::test_a[cpu-fwd-bf16-inductor-a b]"
+    for number, time in enumerate(reversed(STEP)):
+        archive.save(number, archive.row(f"{name}::fused", time, precision="bf16", compile="inductor", size="full"))
+    ((command,),) = archive.history("--threshold=10%").steps("command")
+    assert shlex.split(command)[4:] == [
+        *("--better", "--", name, "--accel=cpu", "--accel-precision=bf16", "--accel-compile=inductor"),
+        *("--accel-size=full", "--accel-gate-threshold=10%"),
+    ]
+
+
+def test_repeats_of_a_commit_are_one_point(archive):
+    archive.times(CASE, [1.0] * 8)
+    for _ in range(6):
+        archive.times(CASE, [2.0], start=8)
+    assert archive.history().report["headline"] == "no steps (14 runs, 9 commits, 1 case)"
+
+
+@pytest.mark.parametrize(
+    ("row", "run", "label"),
+    [
+        ({}, {"machine": {"cpu": {"brand_raw": "Other CPU"}}}, "Other CPU"),
+        ({}, {"machine": {"python_version": "3.13.1"}}, "3.13.1"),
+        ({}, {"dirty": True}, "uncommitted changes"),
+        ({"versions": {"torch": "2.9"}}, {}, "torch 2.9"),
+        ({"inputs": "float32[16]"}, {}, "inputs float32[16]"),
+        ({"size": "full"}, {}, "size full"),
+        ({"gate": {"verdict": "new"}}, {}, "under the gate"),
+    ],
+)
+def test_other_conditions_are_another_series_and_no_step(archive, row, run, label):
+    for number in range(8):
+        archive.save(number, archive.row(CASE, 1.0, device="cpu"))
+    for number, time in enumerate(STEP, 8):
+        archive.save(number, archive.row(CASE, 2 * time, device="cpu", **row), **run)
+    shown = archive.history()
+    assert shown.steps("commit", "series") == [(archive.commit(16), label)]
+    assert "In separate series" in shown.out
+
+
+def test_counts_and_memory_step_at_the_latest_commit(archive):
+    for number, (breaks, memory) in enumerate([(0, 2**20), (0, 2**20 + 2**10), (1, 2**21 + 2**11)]):
+        archive.save(number, archive.row(CASE, 1.0, peak_memory=memory, counts={"graph_breaks": breaks, "ops": number}))
+    shown = archive.history()
+    assert shown.steps("figure", "commit", "change") == [
+        ("graph_breaks", archive.commit(2), None),
+        ("peak_memory", archive.commit(2), 1.0),
+    ]
+    assert "graph_breaks 0 -> 1" in shown.out
+
+
+def test_too_few_commits_are_not_called_flat(archive):
+    archive.times(CASE, [1.0, 1.0, 2.0])
+    assert archive.history().out.startswith("too few commits to find steps")
+
+
+def test_git_orders_the_commits_and_keeps_other_branches_out(archive, repository):
+    commits = [repository.commit(f"Change {number}") for number in range(12)]
+    repository.git("checkout", "-q", "-b", "side", commits[2])
+    for number, commit in enumerate(commits):  # The dates say the opposite.
+        archive.times(CASE, [1.0 if number < 7 else 1.5], start=100 - number, id=commit)
+    archive.times(CASE, [9.0], id=repository.commit())
+    shown = archive.history()
+    assert shown.steps("commit", "subject", "worse") == [(commits[7], "Change 7", True)]
+    assert "On other branches, so left out: 1 run" in shown.out
+
+
+def test_runs_without_a_commit_go_by_date_and_get_no_command(archive):
+    archive.times(CASE, STEP, id="unversioned", time=None)
+    assert archive.history().steps("commit", "command", "worse") == [(None, None, True)]
+
+
+def gated(archive, changes, *, base=lambda number: number - 1, skip=(), suffix=""):
+    """Save runs on machines of any speed, each gated against the commit before it."""
+    draw, level = random.Random(0), 1.0
+    for number, change in enumerate(changes, 1):
+        level *= 1 + change
+        pairs = [change + draw.gauss(0, 0.004) for _ in range(4)]
+        found = sum(pairs) / 4
+        gate = {
+            "verdict": "regressed" if change > 0.05 else "unchanged",
+            "change": found,
+            "interval": [found - 0.01, found + 0.01],
+            "changes": pairs,
+            "threshold": 0.05,
+            "base": f"{archive.commit(base(number))[:10]}, the merge base with HEAD~1{suffix}",
+        }
+        if number not in skip:
+            archive.save(number, archive.row(CASE, level * (1 if number % 20 < 10 else 3), gate=gate))
+
+
+def test_paired_changes_show_a_step_and_creep_and_not_the_runners(archive):
+    gated(archive, [0.0] * 14 + [0.01] * 10 + [0.0] * 10 + [0.2] + [0.0] * 10)
+    report = archive.history().report
+    ((step,), (creep,)) = report["steps"], report["creep"]
+    assert (step["commit"], step["good"], step["series"]) == (archive.commit(35), archive.commit(34), "paired")
+    assert step["change"] == pytest.approx(0.2, abs=0.01)
+    assert creep["interval"][0] < 1.01**10 - 1 < creep["interval"][1] < 0.13
+    assert (creep["good"], creep["bad"]) == (archive.commit(14), archive.commit(24))
+
+
+def test_noise_in_a_long_chain_is_not_creep(archive):
+    gated(archive, [0.0] * 300)
+    assert archive.history("--threshold=1%").report["headline"].startswith("no steps")
+
+
+@pytest.mark.parametrize("how", [{"base": lambda number: 0}, {"suffix": ", in old-env"}, {"skip": (3, 6)}])
+def test_only_changes_from_one_commit_to_the_next_are_added_up(archive, how):
+    gated(archive, [0.02] * 8, **how)
+    assert [each for each in archive.history().report["creep"] if each["series"] == "paired"] == []
+
+
+def test_a_chains_uncertainty_grows_with_the_root_of_its_length():
+    from pytest_accelbench.history.trends.chains import Chain
+    from pytest_accelbench.history.trends.reading import Link
+
+    total, margin = Chain(range(100), [Link(0, "", "time", 0.001, 0.01**2, 4, None)] * 100).trend()
+    assert (total[-1], margin[0], margin[-1]) == pytest.approx((0.1, 0.0197, 0.197), rel=0.01)
+
+
+def test_bad_files_are_named_and_left_out(archive):
+    archive.times(CASE, STEP)
+    whole = archive.save(20, archive.row(CASE, 1.3)).read_text()
+    bad = {"cut.json": whole[:-30], "package.json": "{}", "nan.json": whole.replace("1.3", "NaN")}
+    for name, text in {**bad, "notes.txt": "no run"}.items():
+        (archive.path / name).write_text(text)
+    shown = archive.history()
+    assert (shown.status, shown.steps("commit")) == (1, [(archive.commit(8),)])
+    assert {Path(each["file"]).name for each in shown.report["left_out"]} == set(bad)
+    assert "cut.json is truncated" in shown.err
+    assert "3 files left out" in shown.out
+
+
+def test_nothing_to_read_is_an_error(archive):
+    shown = archive.history()
+    assert (shown.status, shown.report) == (2, None)
+    assert "There is no saved benchmark in" in shown.err
+    assert cli.main(["history", "absent"]) == 2
+
+
+def test_a_report_may_lie_among_the_runs_but_not_replace_one(archive):
+    run = archive.save(0, archive.row(CASE, 1.0))
+    before = run.read_text()
+    assert [archive.history("-o", archive.path / "out.json").status for _ in range(2)] == [0, 0]
+    assert (archive.history("-o", run).status, run.read_text()) == (2, before)
+
+
+def test_the_terminal_shows_the_worst_in_one_screen(archive, monkeypatch):
+    monkeypatch.setenv("LINES", "24")
+    for number in range(60):
+        archive.save(number, *(archive.row(f"a.py::t{it}", 2 + it if number > 5 + it else 1) for it in range(40)))
+    lines = archive.history().out.splitlines()
+    assert 20 <= len(lines) <= 24
+    assert next(line for line in lines if "::" in line).endswith("a.py::t39")
+    assert "more findings" in lines[-2]
+    assert archive.history("-v").out.count("$ accelbench bisect") == 40
+
+
+def test_subjects_and_ids_stay_text(archive, repository, tmp_path):
+    for number, time in enumerate(STEP):
+        archive.times(HOSTILE, [time], start=number, id=repository.commit(HOSTILE))
+    shown = archive.history("-o", tmp_path / "h.md", "-o", tmp_path / "h.csv")
+    assert "\x1b" not in shown.out
+    assert shlex.split(shown.report["steps"][0]["command"])[-1] == HOSTILE
+    tokens = MarkdownIt("commonmark").enable("table").parse((tmp_path / "h.md").read_text())
+    inline = [each for token in tokens for each in token.children or ()]
+    assert {each.type for each in inline} == {"text", "code_inline"}
+    assert [each.content for each in inline].count(printable(HOSTILE)) == 2
+    (row,) = csv.DictReader((tmp_path / "h.csv").read_text().splitlines())
+    assert row["id"] == row["subject"] == f"'{printable(HOSTILE)}"
+
+
+def test_a_commit_that_is_no_hash_gets_no_command(archive):
+    for number, time in enumerate(STEP):
+        archive.times(CASE, [time], start=number, id=f"--all {number}")
+    assert archive.history().steps("commit", "command") == [("--all 8", None)]
+
+
+def test_markdown_fits_in_a_job_summary_with_the_worst_kept(archive, tmp_path):
+    names = [f"a.py::test_{'µ' * 1000}[{number}]" for number in range(600)]
+    verdicts = ({"verdict": "regressed", "change": 0.1 + number} for number in range(600))
+    run = archive.save(0, *(archive.row(name, 1, gate=next(verdicts), counts={"graphs": 1}) for name in names))
+    archive.save(
+        1, *(archive.row(it, 1, gate={"verdict": "new"}, counts={"graphs": 2 + n}) for n, it in enumerate(names))
+    )
+    archive.history("-o", tmp_path / "history.md")
+    cli.main(["report", str(run), "-o", str(tmp_path / "gate.md")])
+    for text in ((tmp_path / name).read_bytes() for name in ("history.md", "gate.md")):
+        assert 0.99 * markup.SIZE_LIMIT < len(text) <= markup.SIZE_LIMIT < 2**20
+        assert (b"[599]" in text, b"[0]" in text) == (True, False)
+        assert b"Left out, to fit in a job summary" in text.splitlines()[-1]
+
+
+def test_released_runs_open_without_torch(tmp_path):
+    released = Path(__file__).parents[1] / "released/2aaf913"
+    files = [released / "timed.json", released / "gated.json"]
+    script = "import sys; from pytest_accelbench.cli import main; sys.exit(main() or 'torch' in sys.modules)"
+    command = [sys.executable, "-c", script, "history", *files, "-o", "history.html"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
+    page = (tmp_path / "history.html").read_text()
+    assert all(row["fullname"] in page for file in files for row in json.loads(file.read_text())["benchmarks"])
+
+
+def test_the_missing_extra_is_named(archive, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ruptures", None)
+    shown = archive.history()
+    assert shown.status == 2
+    assert "pytest-accelbench[history]" in shown.err
+
+
+def test_the_page_draws_and_filters(archive, repository, browser, tmp_path):
+    for number, time in enumerate(STEP):
+        rows = archive.row(HOSTILE, time), archive.row("a.py::test_flat", 1.0)
+        archive.save(number, *rows, id=repository.commit(f"{number} {HOSTILE}"))
+    archive.history("-o", tmp_path / "history.html")
+    browser.get((tmp_path / "history.html").as_uri())
+
+    def found(selector):
+        return [each for each in browser.find_elements("css selector", selector) if each.is_displayed()]
+
+    assert [each.text for each in found("h3")] == [printable(HOSTILE), "a.py::test_flat"]
+    chart, (mark,) = found("svg")[0], browser.find_elements("css selector", ".mark")
+    assert (mark.rect["x"] - chart.rect["x"]) / chart.rect["width"] == pytest.approx(0.5, abs=0.01)
+    ActionChains(browser).move_to_element_with_offset(chart, 8, 0).perform()
+    assert f" 8 {printable(HOSTILE)}" in found(".ends span")[0].get_attribute("textContent")
+    found("#filter")[0].send_keys("FLAT")
+    assert ([each.text for each in found("h3")], found("#findings tbody")) == (["a.py::test_flat"], [])
+    assert (browser.title.startswith("accelbench history"), browser.get_log("browser")) == (True, [])
