@@ -207,9 +207,8 @@ def _link(run: int, commit: str, gate: Judgement) -> Link | None:
         variance = ((math.log1p(gate.interval[1]) - math.log1p(gate.interval[0])) / 4) ** 2
     else:
         return None
-    # A verdict of regressed may be about another figure, so the time has to speak for itself.
-    low, high = gate.interval or (0, 0)
-    moved = (low > 0 or high < 0) and abs(gate.change) >= (gate.threshold or 0)
-    is_sure = verdict is Verdict.IMPROVED or (verdict is Verdict.REGRESSED and (moved or not gate.worse))
-    sure = gate.interval if is_sure else None
-    return Link(run, base[1], gate.figure, math.log1p(gate.change), variance, max(2, len(pairs), gate.pairs), sure)
+    # The verdict may be about another figure, so the time has to speak for itself too.
+    change, (low, high) = math.log1p(gate.change), gate.interval or (0, 0)
+    moved = (low > 0 or high < 0) and abs(change) >= math.log1p(gate.threshold or 0)
+    sure = gate.interval if moved and verdict in (Verdict.REGRESSED, Verdict.IMPROVED) else None
+    return Link(run, base[1], gate.figure, change, variance, max(2, len(pairs), gate.pairs), sure)
