@@ -1,6 +1,7 @@
 """How well `accelbench bisect` finds culprits, and `accelbench history` steps.
 
-python benchmarks/history.py planted --runs=10 --asv=PATH/TO/asv
+python benchmarks/history.py planted
+python benchmarks/history.py planted --asv=PATH/TO/asv
 python benchmarks/history.py public --clone=PATH/TO/packaging
 python benchmarks/history.py steps scale
 
@@ -110,13 +111,12 @@ def ours(directory, good, culprits, _):
 
 def asv_find(directory, good, culprits, options):
     """It searches one benchmark for one commit, so it is told which cases are slower, and run once for each."""
-    os.environ["HOME"], home = str(directory), os.environ["HOME"]  # It keeps the machine's description there.
-    timed([options.asv, "machine", "--yes"], directory)
-    os.environ["HOME"] = home
+    asv = ["env", f"HOME={directory}", options.asv]  # It keeps the machine's description there.
+    for untimed in (["machine", "--yes"], ["setup"]):
+        subprocess.run([*asv, *untimed], cwd=directory, check=True, capture_output=True)
     found, seconds = set(), 0.0
     for name in {name for name, _ in culprits}:
-        command = ["env", f"HOME={directory}", options.asv, "find", f"{good}..main", f"work.time_{name}"]
-        done, more = timed(command, directory)
+        done, more = timed([*asv, "find", f"{good}..main", f"work.time_{name}"], directory)
         seconds += more
         if named := re.search(r"Greatest regression found: (\w+)", done.stdout):
             found.add((name, git(directory, "rev-parse", named[1]).strip()))
@@ -126,14 +126,13 @@ def asv_find(directory, good, culprits, options):
 
 
 def planted(options):
-    tools = {"accelbench bisect": ours, **({"asv find": asv_find} if options.asv else {})}
+    name, search = ("asv find", asv_find) if options.asv else ("accelbench bisect", ours)
     log = [json.loads(line) for line in options.log.read_text().splitlines()] if options.log.exists() else []
-    taken = {(each["tool"], each["seed"]) for each in log}
-    due = [(tool, seed) for seed in range(options.runs) for tool in tools if (tool, seed) not in taken]
-    for tool, seed in due[: options.at_most]:
+    taken = {each["seed"] for each in log if each["tool"] == name}
+    for seed in [seed for seed in range(options.runs) if seed not in taken][: options.at_most]:
         with tempfile.TemporaryDirectory() as scratch:
             directory = Path(scratch)
-            log.append({"tool": tool, "seed": seed, **tools[tool](directory, *plant(directory, seed), options)})
+            log.append({"tool": name, "seed": seed, **search(directory, *plant(directory, seed), options)})
         with options.log.open("a") as file:
             print(json.dumps(log[-1]), file=file)
         print(log[-1], flush=True)
@@ -272,9 +271,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--runs", type=int, default=10)
-    parser.add_argument("--at-most", type=int, help="Stop after so many more runs of either tool.")
+    parser.add_argument("--at-most", type=int, help="Stop after so many more runs.")
     parser.add_argument("--log", type=Path, default=Path(tempfile.gettempdir(), "planted-culprits.jsonl"))
-    parser.add_argument("--asv", help="The asv command, from an environment of its own.")
+    parser.add_argument("--asv", help="Search with this asv command instead, from an environment of its own.")
     parser.add_argument("--clone", type=Path, help="A clone of pypa/packaging.")
     arguments = parser.parse_args()
     for part in arguments.parts:

@@ -9,6 +9,7 @@ from statistics import fmean
 from .._util.units import Growth, counted
 from ..measure.figures import FIGURES, Gating
 from ..measure.sampling import Facts
+from ..report.schema import Loss
 from ..results import Interval, Verdict
 from .noise import Estimate, Noise, Replicate
 
@@ -145,12 +146,14 @@ class Moved:
     other: tuple[str, ...] = ()
     #: The first of the worse, as `name +change`.
     headline: str = ""
+    #: The worse, as numbers.
+    losses: tuple[Loss, ...] = field(default=(), compare=False)
 
 
 def moved_figures(base: Facts, head: Facts, limits: Limits) -> Moved:
     worse: list[str] = []
     other: list[str] = []
-    headlines = []
+    headlines, losses = [], []
     for figure in sorted(FIGURES, key=lambda figure: not figure.is_count):
         before, after = base.figures.get(figure.name), head.figures.get(figure.name)
         if before is None or after is None or before == after:
@@ -160,7 +163,8 @@ def moved_figures(base: Facts, head: Facts, limits: Limits) -> Moved:
         text = f"{figure.name} {figure.unit.show(before)} -> {figure.unit.show(after)}"
         if figure.gate is not Gating.EXPLAINS and loss > allowed:
             worse.append(text)
+            losses.append(Loss(figure.name, before, after))
             headlines.append(f"{figure.name} {after / before - 1:+.1%}" if allowed and before else text)
         else:
             other.append(text)
-    return Moved(tuple(worse), tuple(other), headlines[0] if headlines else "")
+    return Moved(tuple(worse), tuple(other), headlines[0] if headlines else "", tuple(losses))

@@ -21,6 +21,16 @@ Value = Annotated[int, Meta(gt=-(2**63) + 1, lt=2**63 - 1)] | Number
 Ends = tuple[Number, Number]
 
 
+class Loss(Struct, frozen=True):
+    """A figure other than time that is worse in the working tree, or may be."""
+
+    figure: str
+    before: float
+    after: float
+    #: How far the difference may be off, unless it is exact.
+    margin: float | None = None
+
+
 class Judgement(Struct, frozen=True):
     """What the gate found. Changes are the working tree's time over the base's, minus one."""
 
@@ -45,6 +55,8 @@ class Judgement(Struct, frozen=True):
     worse: str = ""
     #: What the working tree's test found on the base's code, where the base's own test could not be compared.
     second_chance: Verdict | None = None
+    #: The figures other than time that make it regressed or, if it is inconclusive, seem to.
+    losses: tuple[Loss, ...] = ()
 
     def __post_init__(self) -> None:
         _check_order(self.interval)

@@ -3,14 +3,13 @@
 import math
 import random
 
+import msgspec
 import pytest
 
-from pytest_accelbench.gate.decision import Limits, moved_figures
-from pytest_accelbench.history.bisect.findings import Kind, Move
+from pytest_accelbench.history.bisect.findings import Kind, move_of
 from pytest_accelbench.history.bisect.graph import Graph
 from pytest_accelbench.history.bisect.search import Search
-from pytest_accelbench.measure.sampling import Facts
-from pytest_accelbench.report.schema import Judgement
+from pytest_accelbench.report.schema import Judgement, Loss
 from pytest_accelbench.results import Verdict
 
 LINE = {f"c{number}": [f"c{number - 1}"] for number in range(1, 65)}
@@ -38,7 +37,7 @@ class Script:
         if (base, head) in self.blurred:
             verdict = Verdict.INCONCLUSIVE
         if (after - before) & set(self.graphs):
-            return Judgement(Verdict.REGRESSED, change=change, threshold=0.05, worse="graphs 1 -> 2")
+            return Judgement(Verdict.REGRESSED, change=change, threshold=0.05, losses=(Loss("graphs", 1, 2),))
         return Judgement(verdict, change=change, interval=(change - 0.005, change + 0.005), threshold=0.05)
 
     def run(self):
@@ -98,6 +97,12 @@ def test_an_inconclusive_range_is_searched_but_an_inconclusive_commit_is_not_nam
     assert Script({"a": {"c5": 1.1}}, blurred=[("c4", "c5")]).run() == {("a", Kind.UNCONFIRMED, "c4", "c6")}
 
 
+def test_doubt_beside_a_culprit_is_kept():
+    blurred = [("c32", "c64"), ("c32", "c48"), ("c32", "c40"), ("c32", "c36"), ("c32", "c34"), ("c32", "c33")]
+    found = Script({"a": {"c5": 1.1, "c33": 1.1}}, blurred=blurred).run()
+    assert found == {culprit(5), ("a", Kind.UNCONFIRMED, "c32", "c33")}
+
+
 def test_doubt_is_not_called_creep():
     script = Script({"a": {"c5": 1.02, "c50": 1.04}}, blurred=[("c0", "c32")])
     assert script.run() == {("a", Kind.UNCONFIRMED, "c0", "c64")}
@@ -106,7 +111,7 @@ def test_doubt_is_not_called_creep():
 def test_one_case_may_have_a_culprit_for_each_figure():
     script = Script({"a": {"c9": 1.1}}, graphs=["c10"])
     assert script.run() == {culprit(9), culprit(10)}
-    assert [Move.of(each.judgement).figure for each in script.findings] == ["time", "graphs"]
+    assert [each.figure for each in script.findings] == ["time", "graphs"]
 
 
 # The branch leaves c1, takes in c2 at `back`, and is merged at `merge`.
@@ -132,20 +137,32 @@ def test_a_merge_is_the_culprit_where_no_commit_of_its_branch_is(factors, broken
     assert [each.kind for each in script.findings[0].inside] == inside
 
 
+def test_a_merges_figure_is_not_blamed_on_a_commit_that_moved_another():
+    class Resolved(Script):
+        def judge(self, base, head, case):
+            found = super().judge(base, head, case)
+            if "merge" in self.graph.ancestors(head) - self.graph.ancestors(base):
+                return msgspec.structs.replace(found, losses=(*found.losses, Loss("peak_memory", 1, 3)))
+            return found
+
+    script = Resolved({"a": {}}, MERGED, graphs=["b2"])
+    script.run()
+    assert [(each.figure, each.line[-1]) for each in script.findings] == [("graphs", "b2"), ("peak_memory", "merge")]
+
+
 def test_good_may_be_on_a_merged_branch():
     parents = {"c1": ["c0"], "c2": ["c1"], "merge": ["c2", "b1"], "c3": ["merge"]}
     assert Script({"a": {"c2": 1.1}}, parents, good="b1").run() == {culprit(2)}
 
 
 @pytest.mark.parametrize(
-    ("name", "before", "after", "change"),
+    ("loss", "forwards", "backwards"),
     [
-        ("peak_memory", 2**20, 2**21, 1),
-        ("graphs", 2, 3, 0.5),
-        ("bytes_to_host", 2**10, 2**12, 3),
-        ("fallbacks", 0, 1, None),
+        (Loss("graphs", 0, 1), (None, None), (-1, None)),
+        (Loss("score", -2, -4, 0.5), (-1, (-1.25, -0.75)), (0.5, (0.375, 0.625))),
     ],
 )
-def test_the_gates_words_for_other_figures_are_understood(name, before, after, change):
-    moved = moved_figures(Facts("", {}, figures={name: before}), Facts("", {}, figures={name: after}), Limits(0.05))
-    assert Move.of(Judgement(Verdict.REGRESSED, change=0.01, worse=moved.headline)) == (name, change, None)
+def test_a_figure_may_be_zero_or_below(loss, forwards, backwards):
+    found = Judgement(Verdict.REGRESSED, change=0.01, losses=(loss,))
+    assert move_of(loss.figure, found)[1:3] == forwards
+    assert move_of(loss.figure, found, backwards=True)[1:3] == backwards

@@ -89,6 +89,16 @@ def test_too_few_commits_are_not_called_flat(archive):
     assert archive.history().out.startswith("too few commits to find steps")
 
 
+def test_a_jump_at_the_latest_commit_is_named_but_is_no_step_yet(archive):
+    archive.times(CASE, [1.0] * 8 + [2.0])
+    shown = archive.history()
+    assert shown.report["steps"] == []
+    assert f"too recent to tell from a slow job: {CASE} time +99" in shown.report["notes"][0]
+    archive.times(CASE, [2.0, 2.0], start=9)
+    shown = archive.history()
+    assert (shown.steps("commit"), "too recent" in shown.out) == ([(archive.commit(8),)], False)
+
+
 def test_git_orders_the_commits_and_keeps_other_branches_out(archive, repository):
     commits = [repository.commit(f"Change {number}") for number in range(12)]
     repository.git("checkout", "-q", "-b", "side", commits[2])
@@ -105,7 +115,7 @@ def test_runs_without_a_commit_go_by_date_and_get_no_command(archive):
     assert archive.history().steps("commit", "command", "worse") == [(None, None, True)]
 
 
-def gated(archive, changes, *, base=lambda number: number - 1, skip=(), suffix=""):
+def gated(archive, changes, *, base=lambda number: number - 1, skip=(), suffix="", margin=0.01, runner=None):
     """Save runs on machines of any speed, each gated against the commit before it."""
     draw, level = random.Random(0), 1.0
     for number, change in enumerate(changes, 1):
@@ -115,13 +125,14 @@ def gated(archive, changes, *, base=lambda number: number - 1, skip=(), suffix="
         gate = {
             "verdict": "regressed" if change > 0.05 else "unchanged",
             "change": found,
-            "interval": [found - 0.01, found + 0.01],
+            "interval": [found - margin, found + margin],
             "changes": pairs,
             "threshold": 0.05,
             "base": f"{archive.commit(base(number))[:10]}, the merge base with HEAD~1{suffix}",
         }
         if number not in skip:
-            archive.save(number, archive.row(CASE, level * (1 if number % 20 < 10 else 3), gate=gate))
+            speed = runner(number) if runner else 1 + number % 20 // 10
+            archive.save(number, archive.row(CASE, level * speed, gate=gate))
 
 
 def test_paired_changes_show_a_step_and_creep_and_not_the_runners(archive):
@@ -132,6 +143,20 @@ def test_paired_changes_show_a_step_and_creep_and_not_the_runners(archive):
     assert step["change"] == pytest.approx(0.2, abs=0.01)
     assert creep["interval"][0] < 1.01**10 - 1 < creep["interval"][1] < 0.13
     assert (creep["good"], creep["bad"]) == (archive.commit(14), archive.commit(24))
+    report = archive.history("--threshold=25%").report  # The step is now only a part of the creep.
+    assert (report["steps"], [each["change"] for each in report["creep"]]) == ([], [pytest.approx(0.33, abs=0.03)])
+
+
+def test_every_other_commit_may_creep(archive):
+    gated(archive, [0.03, 0.0] * 4)
+    (creep,) = archive.history().report["creep"]
+    assert (creep["series"], creep["change"]) == ("paired", pytest.approx(1.03**4 - 1, abs=0.02))
+
+
+def test_a_chain_that_is_too_unsure_does_not_hide_what_the_times_show(archive):
+    gated(archive, [0.002] * 60, margin=0.04, runner=lambda number: 1)
+    (creep,) = archive.history().report["creep"]
+    assert (creep["series"], creep["change"]) == (None, pytest.approx(1.002**59 - 1, abs=0.01))
 
 
 def test_noise_in_a_long_chain_is_not_creep(archive):
@@ -149,7 +174,7 @@ def test_a_chains_uncertainty_grows_with_the_root_of_its_length():
     from pytest_accelbench.history.trends.chains import Chain
     from pytest_accelbench.history.trends.reading import Link
 
-    total, margin = Chain(range(100), [Link(0, "", "time", 0.001, 0.01**2, 4, None)] * 100).trend()
+    total, margin = Chain(-1, range(100), [Link(0, "", "time", 0.001, 0.01**2, 4, None)] * 100).trend()
     assert (total[-1], margin[0], margin[-1]) == pytest.approx((0.1, 0.0197, 0.197), rel=0.01)
 
 

@@ -1,6 +1,5 @@
 """The HTML report, in a real browser."""
 
-
 import pytest
 from documents import HOSTILE, entry, gate, save
 from selenium.webdriver.common.by import By

@@ -28,6 +28,8 @@ class Builds:
         self._verbose = verbose
         self._built: dict[str, Tree | CannotCompare] = {}
         self._mixed: dict[tuple[str, str], Tree] = {}
+        #: The working tree's git-ignored files that any commit was given.
+        self.lent: set[str] = set()
 
     @cached_property
     def working_tree(self) -> Tree:
@@ -70,6 +72,7 @@ class Builds:
             lender.lend(imported | self._version_files, imported)
         except CannotCompare as error:
             raise CannotCompare(f"{short(commit)}: {error}") from None
+        self.lent.update(lender.lent)
         return tree
 
     @cached_property

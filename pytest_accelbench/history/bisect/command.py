@@ -83,7 +83,7 @@ def _search(invocation: Invocation, graph: Graph, comparer: Comparer, better: bo
     ends: dict[str, Judgement] = {}
     findings: list[Finding] = []
     stepped_over: dict[str, str] = {}
-    notes: dict[str, None] = {}
+    notes = dict.fromkeys(invocation.problems)
     for cases, compared in _ends(invocation, graph, comparer, better):
         judged = {case: compared.judgements[case] for case in cases.tests}
         search = Search(graph, partial(comparer.judge, cases))
@@ -95,7 +95,8 @@ def _search(invocation: Invocation, graph: Graph, comparer: Comparer, better: bo
             owner = cases.source if cases.source == WORKING_TREE else short(cases.source)
             notes[f"run with the tests of {owner} on each commit's code: {first_few(list(judged), 3)}"] = None
     if not ends:
-        raise BadValue(f"Neither {short(graph.bad)} nor the working tree has a benchmark that these arguments select.")
+        none = f"Neither {short(graph.bad)} nor the working tree has a benchmark that these arguments select."
+        raise BadValue("\n".join([*invocation.problems, none]))
     if git(top, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no"):
         notes["uncommitted changes to the code were not measured"] = None
     named = {commit for each in findings for it in (each, *each.inside) for commit in (*it.line, *it.merges)}

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,9 +13,10 @@ from pathlib import Path
 import msgspec
 
 from ..._util.scratch import scratch_directory
-from ..._util.units import counted
+from ..._util.units import counted, first_few
 from ...errors import CannotCompare
 from ...gate.comparison import compare
+from ...gate.progress import Progress
 from ...gate.trees import Tree
 from ...report import cells
 from ...report.schema import Judgement
@@ -107,13 +109,18 @@ class Comparer:
             launch = dataclasses.replace(
                 launch, args=args, environment={**launch.environment, narrowing.FOLDER: str(folder)}
             )
-            found = compare(base, head, dataclasses.replace(self._selection, launch=launch), lease=self._lease)
+            selection = dataclasses.replace(self._selection, launch=launch)
+            progress = Progress(sys.stderr.write, live=sys.stderr.isatty()) if self._verbose else None
+            found = compare(base, head, selection, lease=self._lease, progress=progress)
             errors = _errors(folder)
         judgements = {case: _explained(case, each, errors) for case, each in found.judgements.items()}
         cases = {case: test for test, each in found.tests.items() for case in each.cases}
         for test in set(tests or ()) - {*cases.values(), *judgements}:
             judgements[test] = _explained(test, Judgement(Verdict.REMOVED), errors)
-        return Compared(judgements, cases, found.notes())
+        notes = found.notes()
+        if lent := sorted(self._builds.lent):
+            notes.append(f"lent by the working tree, as nothing that makes them has changed: {first_few(lent, 8)}")
+        return Compared(judgements, cases, notes)
 
     def _show(self, compared: Compared, seconds: float) -> None:
         tally = Counter(each.verdict for each in compared.judgements.values())

@@ -1,13 +1,12 @@
 """What a bisection finds."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from ...measure.figures import FIGURES
-from ...report.schema import Judgement
+from ...gate.decision import TIME
+from ...report.schema import Judgement, Loss
 from ...results import Interval, Verdict
 
 
@@ -25,40 +24,47 @@ class Kind(Enum):
 
 
 class Move(NamedTuple):
-    """The figure that a verdict is about. `change` is `None` if that was zero before."""
+    """What happened to one figure. `change` is `None` if the figure was zero before."""
 
     figure: str
     change: float | None
     interval: Interval | None
+    before: float | None
+    after: float | None
 
     @classmethod
-    def of(cls, found: Judgement) -> "Move":
-        if not found.worse:
-            return cls(found.figure, found.change, found.interval)
-        # A judgement has other figures than time only as text, since that is how released versions saved them.
-        if percent := re.fullmatch(r"(.+?) ([-+][\d.]+)%(?: \((\S+)% to (\S+)%\))?", found.worse):
-            interval = (float(percent[3]) / 100, float(percent[4]) / 100) if percent[3] else None
-            return cls(percent[1], float(percent[2]) / 100, interval)
-        name, _, levels = found.worse.partition(" ")
-        for figure in FIGURES:
-            if figure.name == name:
-                before, after = map(figure.unit.parse, levels.split(" -> "))
-                return cls(name, after / before - 1 if before else None, None)
-        return cls(name, None, None)
+    def of(cls, loss: Loss) -> "Move":
+        if not loss.before:
+            return cls(loss.figure, None, None, loss.before, loss.after)
+        change, margin = (loss.after - loss.before) / abs(loss.before), (loss.margin or 0) / abs(loss.before)
+        interval = None if loss.margin is None else (change - margin, change + margin)
+        return cls(loss.figure, change, interval, loss.before, loss.after)
 
-    def reversed(self) -> "Move":
-        """Return the same move, going the other way."""
 
-        def back(change: float) -> float:
-            return 1 / max(1 + change, 1e-9) - 1
+def figures(found: Judgement) -> list[str]:
+    """Name the figures that a verdict is about. The mean time and the median count as one."""
+    return [loss.figure for loss in found.losses] or [TIME]
 
-        interval = self.interval and (back(self.interval[1]), back(self.interval[0]))
-        return Move(self.figure, -1.0 if self.change is None else back(self.change), interval)
+
+def move_of(figure: str, found: Judgement, *, backwards: bool = False) -> Move:
+    """With `backwards`, return the move from the judgement's head to its base."""
+    for loss in found.losses:
+        if loss.figure == figure:
+            return Move.of(Loss(figure, loss.after, loss.before, loss.margin) if backwards else loss)
+    if not backwards or found.change is None:
+        return Move(found.figure, found.change, found.interval, found.base_time, found.head_time)
+    interval = found.interval and (_undone(found.interval[1]), _undone(found.interval[0]))
+    return Move(found.figure, _undone(found.change), interval, found.head_time, found.base_time)
+
+
+def _undone(change: float) -> float:
+    return 1 / max(1 + change, 1e-9) - 1
 
 
 @dataclass(frozen=True)
 class Finding:
     case: str
+    figure: str
     kind: Kind
     #: It happened after the first of these commits, and by the last.
     line: Sequence[str]
@@ -92,8 +98,16 @@ class Bisection:
     notes: Sequence[str]
 
     @property
+    def not_searched(self) -> dict[str, Judgement]:
+        """The cases of which the two ends say nothing."""
+        return {
+            case: it for case, it in self.ends.items() if it.verdict is Verdict.INCONCLUSIVE or not it.verdict.compared
+        }
+
+    @property
     def is_complete(self) -> bool:
         """Something was compared, and nothing is left in doubt."""
         verdicts = {each.verdict for each in self.ends.values()}
         in_doubt = any(each.kind in (Kind.BROKEN, Kind.UNCONFIRMED) for each in self.findings)
-        return any(each.compared for each in verdicts) and Verdict.INCONCLUSIVE not in verdicts and not in_doubt
+        in_doubt |= not verdicts.isdisjoint([Verdict.INCONCLUSIVE, Verdict.INCOMPARABLE])
+        return any(each.compared for each in verdicts) and not in_doubt

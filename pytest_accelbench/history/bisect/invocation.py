@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from ..._compat import pytest_benchmark
+from ..._compat.pytest import stop_writing_files
 from ..._util import patching
 from ..._util.scratch import scratch_directory
 from ...errors import BadValue
@@ -17,8 +19,12 @@ from ...gate.launching import Selection
 from ...gate.redirect import Roots
 from ...options import options_of
 from ...workers.group import Launch
+from .narrowing import cause_of
 
-_NOT_HERE = {"--accel-gate": "GOOD takes its place", "--accel-report": "use -o, before --"}
+_NOT_HERE = {
+    "--accel-gate": "GOOD takes its place",
+    **dict.fromkeys(("--accel-report", "--benchmark-json", "--benchmark-save"), "use -o, before --"),
+}
 
 
 @dataclass(frozen=True)
@@ -28,12 +34,23 @@ class Invocation:
     benchmarks: Mapping[str, Path]
     #: The project's modules that collecting them imported, by their paths from the top.
     imported: frozenset[str]
+    #: A sentence for each of the working tree's test files that does not load.
+    problems: Sequence[str]
 
 
 class _Collection:
     def __init__(self) -> None:
         self.session: pytest.Session | None = None
         self.is_interrupted = False
+        self.problems: list[str] = []
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        stop_writing_files(session.config)
+        pytest_benchmark.write_nothing(session.config)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self.problems.append(f"{report.nodeid} does not load in the working tree: {cause_of(report)}")
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         self.session = session
@@ -50,7 +67,7 @@ def collect(args: Sequence[str], top: Path) -> Invocation:
     # A project's ini file may have benchmarks off, and the gate's flags are refused without the gate.
     args = ["--benchmark-enable", "--benchmark-only", "--accel-gate=HEAD", *args]
     environment, cwd = dict(os.environ), Path.cwd()
-    session = _session(args)
+    session, problems = _session(args)
     config = session.config
     launch = Launch(args, cwd, environment, options_of(config))
     benchmarks = [item for item in session.items if "benchmark" in getattr(item, "fixturenames", ())]
@@ -62,17 +79,19 @@ def collect(args: Sequence[str], top: Path) -> Invocation:
         frozenset(
             os.path.relpath(os.path.realpath(it), top) for it in files if isinstance(it, str) and roots.tree_of(it)
         ),
+        problems,
     )
 
 
-def _session(args: Sequence[str]) -> pytest.Session:
+def _session(args: Sequence[str]) -> tuple[pytest.Session, list[str]]:
     """Collect, and leave nothing in the user's tree."""
     collection, output = _Collection(), io.StringIO()
     with (
         scratch_directory() as scratch,
         patching.attribute(sys, "dont_write_bytecode", True),
         # pytest-benchmark runs `git describe --dirty` as it loads, which rewrites the index.
-        patching.environment({"GIT_INDEX_FILE": str(scratch / "index")}),
+        patching.environment({"GIT_INDEX_FILE": str(scratch / "index"), "COVERAGE_FILE": str(scratch / "coverage")}),
+        pytest_benchmark.json_file_left_closed(),
         redirect_stdout(output),
         redirect_stderr(output),
     ):
@@ -82,4 +101,4 @@ def _session(args: Sequence[str]) -> pytest.Session:
         raise KeyboardInterrupt
     if collection.session is None:
         raise BadValue(f"pytest did not get to its tests in the working tree:\n{output.getvalue().strip()}")
-    return collection.session
+    return collection.session, collection.problems

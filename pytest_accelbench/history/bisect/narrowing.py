@@ -13,11 +13,14 @@ from ...workers.role import parent_of
 FOLDER = "ACCELBENCH_BISECT"
 
 
+def cause_of(report: pytest.CollectReport) -> str:
+    return report.longreprtext.strip().rpartition("\n")[2].removeprefix("E ").strip()
+
+
 def pytest_collectreport(report: pytest.CollectReport) -> None:
     if report.failed:
-        cause = report.longreprtext.strip().splitlines()[-1].removeprefix("E").strip()
         with Path(os.environ[FOLDER], "errors").open("a") as errors:
-            errors.write(json.dumps([report.nodeid, cause]) + "\n")
+            errors.write(json.dumps([report.nodeid, cause_of(report)]) + "\n")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

@@ -8,11 +8,10 @@ import dataclasses
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-import msgspec
-
+from ...gate.decision import TIME
 from ...report.schema import Judgement
 from ...results import Verdict
-from .findings import Finding, Kind, Move
+from .findings import Finding, Kind, figures
 from .graph import Graph
 
 Judgements = Mapping[str, Judgement]
@@ -33,7 +32,7 @@ class Search:
     def run(self, ends: Judgements) -> list[Finding]:
         """Find where the cases that are worse at the bad end than at the good one got so."""
         line = self._graph.main_line()
-        worse = {case: found for case, found in ends.items() if found.verdict is Verdict.REGRESSED}
+        worse = _with(Verdict.REGRESSED, ends)
         found = self._narrow(line, worse, frozenset())
         rests = (_rest(case, line, worse[case], _of(case, found)) for case in worse)
         return [*found, *filter(None, rests)]
@@ -58,7 +57,7 @@ class Search:
                 findings += _summed_up(case, line, unsplit.pop(case), _of(case, inner), (first[case], second[case]))
             if not unsplit:
                 break
-        return findings + [Finding(case, Kind.BROKEN, line, found) for case, found in unsplit.items()]
+        return findings + _findings(Kind.BROKEN, line, unsplit)
 
     def _measurable(self, judged: Judgements, commit: str) -> Judgements:
         self.broken |= {(case, commit): it.reason for case, it in judged.items() if not it.verdict.compared}
@@ -71,8 +70,8 @@ class Search:
         for half, found in zip(halves, judged, strict=True):
             if suspects := {case: each for case, each in found.items() if _is_suspect(each)}:
                 followed.append((half, suspects))
-            doubts = (case for case in found if found[case].verdict is Verdict.INCONCLUSIVE and case not in suspects)
-            findings += [Finding(case, Kind.UNCONFIRMED, half, found[case]) for case in doubts]
+            doubts = {case: each for case, each in _with(Verdict.INCONCLUSIVE, found).items() if case not in suspects}
+            findings += _findings(Kind.UNCONFIRMED, half, doubts)
         self._open += [half for half, _ in reversed(followed)]
         for half, suspects in followed:
             self._open.pop()
@@ -81,10 +80,9 @@ class Search:
 
     def _at_commit(self, line: Line, judged: Judgements, present: frozenset[str]) -> list[Finding]:
         parent, commit = line
-        findings = [
-            Finding(case, Kind.CULPRIT if found.verdict is Verdict.REGRESSED else Kind.UNCONFIRMED, line, found)
-            for case, found in judged.items()
-        ]
+        guilty = _with(Verdict.REGRESSED, judged)
+        findings = _findings(Kind.CULPRIT, line, guilty)
+        findings += _findings(Kind.UNCONFIRMED, line, _with(Verdict.INCONCLUSIVE, judged))
         if len(self._graph.parents[commit]) == 1:
             return findings
         present = present | self._graph.ancestors(parent)
@@ -92,9 +90,9 @@ class Search:
         is_on_branch = commit not in self._graph.main_line()
         if is_on_branch and not branches:
             return [dataclasses.replace(each, kind=Kind.INHERITED) for each in findings]
-        guilty, inner = [each.case for each in findings if each.is_sure], []
+        inner = []
         for branch in branches:
-            suspects = {case: it for case, it in self._judge(branch, guilty, branch).items() if _is_suspect(it)}
+            suspects = {case: it for case, it in self._judge(branch, list(guilty), branch).items() if _is_suspect(it)}
             inner += self._narrow(branch, suspects, present)
         return [each for merge in findings for each in _through_merge(merge, _of(merge.case, inner))]
 
@@ -109,6 +107,14 @@ def _middles(length: int) -> list[int]:
     return sorted(range(1, length - 1), key=order)
 
 
+def _with(verdict: Verdict, judged: Judgements) -> Judgements:
+    return {case: found for case, found in judged.items() if found.verdict is verdict}
+
+
+def _findings(kind: Kind, line: Line, judged: Judgements) -> list[Finding]:
+    return [Finding(case, figure, kind, line, found) for case, found in judged.items() for figure in figures(found)]
+
+
 def _of(case: str, findings: Collection[Finding]) -> list[Finding]:
     return [each for each in findings if each.case == case]
 
@@ -116,45 +122,48 @@ def _of(case: str, findings: Collection[Finding]) -> list[Finding]:
 def _is_suspect(found: Judgement) -> bool:
     """A range that is inconclusive may hold a commit that is not."""
     if found.verdict is Verdict.INCONCLUSIVE:
-        return (found.change or 0) >= (found.threshold or 0) / 2
+        return bool(found.losses) or (found.change or 0) >= (found.threshold or 0) / 2
     return found.verdict is Verdict.REGRESSED
-
-
-def _figure(found: Judgement) -> str:
-    return Move.of(found).figure.removeprefix("mean ")
 
 
 def _summed_up(
     case: str, line: Line, whole: Judgement, inner: Sequence[Finding], halves: Sequence[Judgement]
 ) -> list[Finding]:
     """Return what a range comes to, given what was found in its halves."""
-    sure = [each for each in inner if each.is_sure]
-    if whole.verdict is not Verdict.REGRESSED:
-        return sure or list(inner)
-    explaining = [each for each in sure if _figure(each.judgement) == _figure(whole)]
-    others = [each for each in sure if each not in explaining]
-    if not explaining:
-        doubts = [each.kind for each in inner if not each.is_sure]
-        return [*others, Finding(case, doubts[0] if doubts else Kind.CREEP, line, whole)]
-    both_grew = all(each.verdict is Verdict.REGRESSED or (each.interval or (0,))[0] > 0 for each in halves)
-    if both_grew and all(each.kind is Kind.CREEP and not each.merges for each in explaining):
-        return [*others, Finding(case, Kind.CREEP, line, whole)]
-    return sure
+    findings = list(inner)
+    for figure in figures(whole) if whole.verdict is Verdict.REGRESSED else ():
+        own = [each for each in inner if each.figure == figure]
+        sure = [each for each in own if each.is_sure]
+        is_spread = all(_grew(figure, each) for each in halves) and all(_is_plain_creep(each) for each in own)
+        if is_spread or not sure:
+            kind = own[0].kind if own else Kind.CREEP
+            findings = [each for each in findings if each.figure != figure] + [Finding(case, figure, kind, line, whole)]
+    return findings
+
+
+def _grew(figure: str, found: Judgement) -> bool:
+    if found.verdict is Verdict.REGRESSED and figure in figures(found):
+        return True
+    return figure == TIME and found.interval is not None and found.interval[0] > 0
+
+
+def _is_plain_creep(found: Finding) -> bool:
+    return found.kind is Kind.CREEP and not found.merges
 
 
 def _through_merge(merge: Finding, inner: Sequence[Finding]) -> list[Finding]:
     """Return the commits on a guilty merge's branches that account for it, or else the merge itself."""
-    sure = [each for each in inner if each.is_sure and each.kind is not Kind.INHERITED]
-    if any(each.kind is Kind.CULPRIT for each in sure):
-        return [dataclasses.replace(each, merges=(merge.line[-1], *each.merges)) for each in sure]
-    return [dataclasses.replace(merge, inside=sure)]
+    own = [each for each in inner if each.figure == merge.figure and each.kind is not Kind.INHERITED]
+    if any(each.kind is Kind.CULPRIT for each in own):
+        return [dataclasses.replace(each, merges=(merge.line[-1], *each.merges)) for each in own]
+    return [dataclasses.replace(merge, inside=own)]
 
 
 def _rest(case: str, line: Line, whole: Judgement, found: Sequence[Finding]) -> Finding | None:
     """Return the part of the whole change in time that the findings surely leave over, if it is past the threshold."""
     logs, squares = [], 0.0
     for each in (whole, *(it.judgement for it in found)):
-        if each.change is None or not each.interval or each.figure != whole.figure or whole.worse:
+        if each.change is None or not each.interval or each.figure != whole.figure or each.losses:
             return None
         logs.append(math.log1p(each.change))
         squares += ((math.log1p(each.interval[1]) - math.log1p(max(each.interval[0], -0.99))) / 2) ** 2
@@ -162,5 +171,5 @@ def _rest(case: str, line: Line, whole: Judgement, found: Sequence[Finding]) -> 
     if rest <= margin or math.expm1(rest) < (whole.threshold or 0):
         return None
     interval = math.expm1(rest - margin), math.expm1(rest + margin)
-    left_over = msgspec.structs.replace(whole, change=math.expm1(rest), interval=interval)
-    return Finding(case, Kind.CREEP, line, left_over, is_rest=True)
+    left_over = Judgement(Verdict.REGRESSED, change=math.expm1(rest), interval=interval, figure=whole.figure)
+    return Finding(case, TIME, Kind.CREEP, line, left_over, is_rest=True)

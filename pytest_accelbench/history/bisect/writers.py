@@ -13,10 +13,13 @@ from ...report.summary import wrap
 from ...results import Verdict
 from .. import formats
 from ..formats import short
-from .findings import Bisection, Finding, Kind, Move
+from .findings import Bisection, Finding, Kind, move_of
 
 _MOST_LISTED = 8
-_COLUMNS = ("kind", "id", "commit", "subject", "figure", "change", "change_low", "change_high", "good", "bad")
+_COLUMNS = (
+    *("kind", "id", "commit", "subject", "figure", "change", "change_low", "change_high", "before", "after"),
+    *("good", "bad"),
+)
 _WHY = {
     Kind.CREEP: "no single commit accounts for it",
     Kind.BROKEN: "commits that do not build or run hide which one it is",
@@ -37,14 +40,16 @@ class Shown(NamedTuple):
     details: list[str]
 
 
-def _move(found: Finding, bisection: Bisection) -> Move:
-    move = Move.of(found.judgement)
-    return move.reversed() if bisection.better else move
+def _change(found: Finding, bisection: Bisection) -> str:
+    move = move_of(found.figure, found.judgement, backwards=bisection.better)
+    if move.change is None and move.before is not None:
+        return f"{move.figure} {move.before:g} -> {move.after:g}"
+    return f"{move.figure} {cells.change(move.change, move.interval)}".strip()
 
 
 def _worst_first(bisection: Bisection) -> list[Finding]:
     def rank(found: Finding) -> tuple[bool, float]:
-        change = Move.of(found.judgement).change
+        change = move_of(found.figure, found.judgement).change
         return found.kind is not Kind.CULPRIT, -math.inf if change is None else -abs(change)
 
     return sorted(bisection.findings, key=rank)
@@ -73,11 +78,12 @@ def _details(found: Finding, bisection: Bisection) -> Iterator[str]:
 
 
 def shown(bisection: Bisection) -> Iterator[Shown]:
-    for found in _worst_first(bisection):
-        move, commit = _move(found, bisection), found.line[-1]
-        change = f"{move.figure} {cells.change(move.change, move.interval)}"
-        if found.judgement.worse and not bisection.better:
-            change = found.judgement.worse
+    """Figures of one case that moved in one place share an entry."""
+    together: dict[object, list[Finding]] = {}
+    for each in _worst_first(bisection):
+        together.setdefault((each.case, each.kind, each.line[0], each.line[-1], each.is_rest), []).append(each)
+    for found, *others in together.values():
+        commit, change = found.line[-1], ", ".join(_change(each, bisection) for each in (found, *others))
         if found.kind is Kind.CULPRIT:
             where, about = short(commit), bisection.subjects[commit]
         else:
@@ -90,9 +96,10 @@ def headline(bisection: Bisection) -> str:
     ends = f"{short(bisection.good)}..{short(bisection.bad)} ({counted(bisection.commits, 'commit')})"
     if not any(verdict.compared for verdict in verdicts):
         return f"nothing could be compared over {ends}"
+    if bisection.not_searched:
+        ends += f"; {counted(len(bisection.not_searched), 'case')} could not be searched"
     if not bisection.findings:
-        sure = " for sure" if verdicts[Verdict.INCONCLUSIVE] else ""
-        return f"no case got {moved}{sure} over {ends}"
+        return f"no case {'is known to have ' if bisection.not_searched else ''}got {moved} over {ends}"
     places = {(each.kind is Kind.CULPRIT, each.line[0], each.line[-1]) for each in bisection.findings}
     culprits = sum(is_culprit for is_culprit, _, _ in places)
     parts = [
@@ -105,9 +112,8 @@ def headline(bisection: Bisection) -> str:
 def remarks(bisection: Bisection) -> Iterator[str]:
     """Yield what was not searched, and why."""
     unsettled: dict[str, list[str]] = {}
-    for case, found in bisection.ends.items():
-        if found.verdict is Verdict.INCONCLUSIVE or not found.verdict.compared:
-            unsettled.setdefault(f"{found.verdict} at the ends ({found.reason})", []).append(case)
+    for case, found in bisection.not_searched.items():
+        unsettled.setdefault(f"not searched, as {found.verdict} at the ends ({found.reason})", []).append(case)
     yield from (f"{why}: {first_few(cases, _MOST_LISTED)}" for why, cases in unsettled.items())
     commits: dict[str, list[str]] = {}
     for commit, reason in bisection.stepped_over.items():
@@ -166,15 +172,14 @@ def _record(found: Finding, bisection: Bisection) -> dict[str, Any]:
         where: dict[str, Any] = {"commit": commits[0], "subject": bisection.subjects[commits[0]], "parent": first}
     else:
         where = {"kind": found.kind.value, "good": first, "bad": commits[-1], "commits": commits}
+    move = move_of(found.figure, found.judgement, backwards=bisection.better)
     more = {"merges": found.merges, "details": list(_details(found, bisection))}
-    return {"id": found.case, **where, **_move(found, bisection)._asdict(), **more}
+    return {"id": found.case, **where, **move._asdict(), **more}
 
 
 def as_json(bisection: Bisection) -> str:
     records = [_record(each, bisection) for each in _worst_first(bisection)]
-    others = (
-        it for it in bisection.ends.items() if it[1].verdict is Verdict.INCONCLUSIVE or not it[1].verdict.compared
-    )
+    others = bisection.not_searched.items()
     return formats.as_json(
         headline=headline(bisection),
         complete=bisection.is_complete,

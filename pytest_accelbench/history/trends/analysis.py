@@ -8,15 +8,15 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._util.units import counted
+from ..._util.units import counted, first_few
 from ...gate.decision import Limits
 from ...measure.figures import TIME, Figure, Gating
 from ...report import cells
 from ...results import Interval
-from .chains import Chain, chains, places_by_hash
+from .chains import Chain, Stretch, chains, places_by_hash
 from .reading import Archive, Conditions, Readings, SavedCase
 from .rerun import bisect_command
-from .steps import LEAST_RUN, Shift, Values, exact_shifts, noisy_shifts
+from .steps import LEAST_RUN, Shift, Values, exact_shifts, latest_jump, noisy_shifts
 from .timeline import Commit, Timeline
 
 THRESHOLD = 0.05
@@ -89,6 +89,8 @@ class CaseHistory:
     chains: Sequence[Chain]
     #: Worst first.
     findings: Sequence[Finding]
+    #: What is worse at the latest commit, and would be a step if it lasted.
+    recent: Sequence[Finding]
 
     @property
     def is_examined(self) -> bool:
@@ -132,10 +134,12 @@ def analyse(archive: Archive, timeline: Timeline, threshold: float | None) -> Hi
     for name, saved in archive.cases.items():
         if series := list(_series(saved, run_places)):
             finder = _Finder(name, saved, timeline.commits, places, threshold or saved.threshold or THRESHOLD)
-            paired = chains(saved.links, timeline, places)
-            cases.append(CaseHistory(name, series, paired, finder.findings(series, paired)))
+            cases.append(finder.history(series, chains(saved.links, timeline, places)))
     cases.sort(key=lambda case: (not case.findings, case.findings[0].rank if case.findings else (), case.id))
     notes = list(timeline.notes)
+    if recent := sorted((each for case in cases for each in case.recent), key=lambda each: each.rank):
+        named = first_few([f"{each.id} {each.headline}" for each in recent], 2)
+        notes.insert(0, f"Worse at the latest commit, but too recent to tell from a slow job: {named}")
     if split := sum(len({each.conditions for each in case.series}) > 1 for case in cases):
         notes.append(f"In separate series, for other hardware, software or settings: {counted(split, 'case')}")
     if few := sum(not case.is_examined for case in cases):
@@ -171,21 +175,20 @@ class _Finder:
     places: Mapping[str, int]
     threshold: float
 
-    def findings(self, series: Sequence[Series], paired: Sequence[Chain]) -> list[Finding]:
-        sure = [each for chain in paired for each in self._of_chain(chain)]
-        linked = {
-            place
-            for chain in paired
-            for place in range(self.places.get(chain.links[0].base, chain.places[0] - 1) + 1, chain.places[-1] + 1)
-        }
+    def history(self, series: Sequence[Series], paired: Sequence[Chain]) -> CaseHistory:
+        sure = [self._of_stretch(chain, each) for chain in paired for each in chain.stretches(self.threshold)]
 
         def gate_knows_better(found: Finding) -> bool:
+            if found.figure != "time" or found.change is None:
+                return False
             start, stop = found.span
             again = any(it.worse == found.worse and it.span[0] < stop and start < it.span[1] for it in sure)
-            return found.figure == "time" and (again or linked.issuperset(range(start + 1, stop + 1)))
+            return again or any(chain.rules_out(found.change, start, stop) for chain in paired)
 
         unpaired = [each for one in series for each in self._of_series(one) if not gate_knows_better(each)]
-        return sorted(sure + unpaired, key=lambda each: each.rank)
+        findings = sorted(sure + unpaired, key=lambda each: each.rank)
+        recent = [each for each in map(self._latest, series) if each and not gate_knows_better(each)]
+        return CaseHistory(self.id, series, paired, findings, recent)
 
     def _matters(self, figure: Figure, before: float, after: float) -> bool:
         if figure.gate is Gating.EXACT:
@@ -197,12 +200,17 @@ class _Finder:
 
     def _of_series(self, series: Series) -> Iterator[Finding]:
         find = exact_shifts if series.is_exact else noisy_shifts
-        for shift in find(series.values, partial(self._matters, series.figure)):
-            worse = (shift.after > shift.before) == (series.figure.better == "lower")
-            if worse or shift.at is not None:
-                yield self._of_shift(series, shift, worse)
+        findings = (self._of_shift(series, each) for each in find(series.values, partial(self._matters, series.figure)))
+        return (each for each in findings if each.worse or each.is_step)
 
-    def _of_shift(self, series: Series, shift: Shift, worse: bool) -> Finding:
+    def _latest(self, series: Series) -> Finding | None:
+        if series.is_exact or series.places[-1] < len(self.commits) - 1:
+            return None
+        shift = latest_jump(series.values, partial(self._matters, series.figure))
+        return found if shift and (found := self._of_shift(series, shift)).worse else None
+
+    def _of_shift(self, series: Series, shift: Shift) -> Finding:
+        worse = (shift.after > shift.before) == (series.figure.better == "lower")
         start, stop, place = (int(series.places[at]) for at in (shift.good, shift.bad, shift.at or shift.bad))
         good, bad = self.commits[start], self.commits[stop]
         levels = [int(each) if each.is_integer() else each for each in (shift.before, shift.after)]
@@ -225,14 +233,8 @@ class _Finder:
             span=(start, stop),
         )
 
-    def _of_chain(self, chain: Chain) -> Iterator[Finding]:
-        for at, link in enumerate(chain.links):
-            if link.sure:
-                yield self._of_links(chain, at, at, math.expm1(link.change), link.sure)
-        if creep := chain.creep(self.threshold):
-            yield self._of_links(chain, *creep)
-
-    def _of_links(self, chain: Chain, first: int, last: int, change: float, interval: Interval) -> Finding:
+    def _of_stretch(self, chain: Chain, stretch: Stretch) -> Finding:
+        first, last, change, interval = stretch
         base, place = chain.links[first].base, chain.places[last]
         good = self.commits[self.places[base]].id if base in self.places else base
         bad = self.commits[place].id
@@ -254,7 +256,7 @@ class _Finder:
             levels="",
             series=PAIRED,
             command=bisect_command(good, bad, self._args(next(reversed(self.saved.args))), better=change < 0),
-            span=(self.places.get(base, chain.places[first] - 1), place),
+            span=(self.places.get(base, chain.start), place),
         )
 
     def _args(self, conditions: Conditions) -> list[str]:

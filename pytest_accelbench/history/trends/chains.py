@@ -1,28 +1,40 @@
 """Chain the gate's paired changes from commit to commit. No time is compared across jobs, so no runner shows in it."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
+from ...gate.decision import TIME
 from ...results import Interval
 from ..formats import short
 from .reading import Link
-from .steps import RISK, Values
+from .steps import MAD_TO_DEVIATION, RISK, Values
 from .timeline import Timeline
 
-_TIME = "time"
+
+class Stretch(NamedTuple):
+    """What some links in a row come to. One alone is a step."""
+
+    first: int
+    last: int
+    change: float
+    interval: Interval
 
 
 @dataclass(frozen=True)
 class Chain:
     """Links in which each one's base is the commit of the one before."""
 
+    #: The place of the first base or, if no run of that was saved, the place before the first link's.
+    start: int
     #: The place of each link's commit.
     places: Sequence[int]
     links: Sequence[Link]
@@ -37,11 +49,11 @@ class Chain:
 
     @cached_property
     def variances(self) -> Values:
-        """A few pairs can agree by chance, so no link is taken to be surer than the links are as a whole."""
+        """No link is taken to be surer than the links are as a whole. Noise goes both ways, and creep only up."""
         own = np.array([link.variance for link in self.links])
-        small = self.changes[[link.sure is None for link in self.links]]
-        scatter = (1.4826 * np.median(np.abs(small - np.median(small)))) ** 2 if len(small) > 4 else 0
-        return own.clip(min=max(float(scatter), float(np.median(own)), 1e-12))
+        falls = [-link.change for link in self.links if link.change < 0 and link.sure is None]
+        scatter = (MAD_TO_DEVIATION * float(np.median(falls))) ** 2 if len(falls) > 4 else 0
+        return own.clip(min=max(scatter, float(np.median(own)), 1e-12))
 
     def _quantile(self, risk: float) -> float:
         return float(stdtrit(sum(link.pairs - 1 for link in self.links), 1 - risk))
@@ -50,24 +62,45 @@ class Chain:
         """Return the log of each commit's time over the first base's, and its margin at 95%, which grows."""
         return np.cumsum(self.changes), self._quantile(0.025) * np.sqrt(np.cumsum(self.variances))
 
-    def creep(self, threshold: float) -> tuple[int, int, float, Interval] | None:
-        """Return the first and last link of the surest span whose small changes add up past the threshold."""
-        is_small = np.array([link.sure is None for link in self.links])
-        total, variance = (np.cumsum([0, *each * is_small]) for each in (self.changes, self.variances))
-        count = len(self.links)
+    def rules_out(self, change: float, start: int, stop: int) -> bool:
+        """Tell whether the code surely did not change a time by that much between two places."""
+        if start < self.start or stop > self.places[-1]:
+            return False
+        inside = slice(bisect_right(self.places, start), bisect_left(self.places, stop) + 1)
+        margin = self._quantile(RISK) * math.sqrt(self.variances[inside].sum())
+        return bool(abs(math.log(max(1 + change, 1e-9)) - self.changes[inside].sum()) > margin)
+
+    def stretches(self, threshold: float) -> list[Stretch]:
+        """Return each link that is a step, and the surest stretch in which the others add up past the threshold."""
+        sizes, limit = np.abs(self.changes), math.log1p(threshold)
+        is_sure = sizes > self._quantile(RISK / len(sizes)) * np.sqrt(self.variances)
+        is_step = (sizes >= limit) & (is_sure | np.array([link.sure is not None for link in self.links]))
+        steps = [
+            self._stretch(at, at, self.changes[at], self.variances[at], self.links[at].sure)
+            for at in np.flatnonzero(is_step).tolist()
+        ]
+        return steps + self._creep(self.changes * ~is_step, self.variances * ~is_step, limit)
+
+    def _creep(self, changes: Values, variances: Values, limit: float) -> list[Stretch]:
+        count, total, variance = len(changes), np.cumsum([0, *changes]), np.cumsum([0, *variances])
         if count < 2:
-            return None
+            return []
         lengths = sorted({*np.geomspace(2, count, 4 * count.bit_length()).round().astype(int), count})
         starts = np.concatenate([np.arange(count - length + 1) for length in lengths])
         stops = np.concatenate([np.arange(length, count + 1) for length in lengths])
-        rises, errors = total[stops] - total[starts], np.sqrt(variance[stops] - variance[starts])
-        least = rises - self._quantile(RISK / len(starts)) * errors
-        least[rises < math.log1p(threshold)] = 0
+        rises, doubts = total[stops] - total[starts], variance[stops] - variance[starts]
+        least = rises - self._quantile(RISK / len(starts)) * np.sqrt(doubts)
+        least[rises < limit] = 0
         best = int(least.argmax())
         if least[best] <= 0:
-            return None
-        rise, margin = float(rises[best]), self._quantile(0.025) * float(errors[best])
-        return int(starts[best]), int(stops[best]) - 1, _change(rise), (_change(rise - margin), _change(rise + margin))
+            return []
+        return [self._stretch(int(starts[best]), int(stops[best]) - 1, rises[best], doubts[best])]
+
+    def _stretch(
+        self, first: int, last: int, rise: float, variance: float, interval: Interval | None = None
+    ) -> Stretch:
+        margin = self._quantile(0.025) * math.sqrt(variance)
+        return Stretch(first, last, _change(rise), interval or (_change(rise - margin), _change(rise + margin)))
 
 
 def _change(log: float) -> float:
@@ -79,11 +112,11 @@ def chains(links: Sequence[Link], timeline: Timeline, places: Mapping[str, int])
     found: list[tuple[list[int], list[Link]]] = []
     for place, link in _without_overlap(links, timeline, places):
         last = found and found[-1]
-        if not (last and places.get(link.base) == last[0][-1] and link.figure == last[1][-1].figure == _TIME):
+        if not (last and places.get(link.base) == last[0][-1] and link.figure == last[1][-1].figure == TIME):
             found.append(([], []))
         found[-1][0].append(place)
         found[-1][1].append(link)
-    return [Chain(*each) for each in found]
+    return [Chain(places.get(own[0].base, at[0] - 1), at, own) for at, own in found]
 
 
 def _without_overlap(
@@ -97,7 +130,7 @@ def _without_overlap(
     for place in sorted(repeats.keys() - {-1}):
         fit = [key for key in repeats[place] if key[0] not in used and reached <= places.get(key[0], reached) < place]
         if fit:
-            base, figure = min(fit, key=lambda key: (places.get(key[0], place), key[1] != _TIME))
+            base, figure = min(fit, key=lambda key: (places.get(key[0], place), key[1] != TIME))
             yield place, _merged(repeats[place][base, figure])
             reached = place
             used.add(base)

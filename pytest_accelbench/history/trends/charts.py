@@ -90,7 +90,7 @@ def _of_chains(case: CaseHistory, commits: int) -> Chart:
     for chain in case.chains:
         total, margin = (np.append(0, each) for each in chain.trend())
         curves = np.expm1(np.minimum([total, total - margin, total + margin], 200))
-        drawn.append((np.array([chain.places[0] - 1, *chain.places], dtype=float), *curves))
+        drawn.append((np.array([chain.start, *chain.places], dtype=float), *curves))
     axes = _Axes(commits, np.concatenate([curve for _, *curves in drawn for curve in curves]), 0.2)
     path = "".join(axes.path(places, total) for places, total, _, _ in drawn)
     band = "".join(axes.path(np.append(at, at[::-1]), np.append(low, high[::-1])) + "Z" for at, _, low, high in drawn)

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from statistics import fmean
 from typing import Any, NamedTuple
 
 from ...errors import BadValue
@@ -29,6 +28,8 @@ _SETTINGS = (
 )
 # A base that ran in another environment has more to its name, and its changes are not the commit's.
 _BASE = re.compile(r"([0-9a-f]{10}), the merge base with \S+")
+# A verdict's interval is about this many standard errors wide.
+_ERRORS_IN_INTERVAL = 6
 
 
 class SavedRun(NamedTuple):
@@ -199,16 +200,15 @@ def _link(run: int, commit: str, gate: Judgement) -> Link | None:
         return None
     if min(gate.change, *gate.changes, *gate.interval or ()) <= -1:
         return None
-    pairs = [math.log1p(each) for each in gate.changes]
-    if len(pairs) > 1:
-        mean = fmean(pairs)
-        variance = sum((each - mean) ** 2 for each in pairs) / (len(pairs) * (len(pairs) - 1))
-    elif gate.interval:
-        variance = ((math.log1p(gate.interval[1]) - math.log1p(gate.interval[0])) / 4) ** 2
-    else:
+    pairs, change = [math.log1p(each) for each in gate.changes], math.log1p(gate.change)
+    low, high = map(math.log1p, gate.interval or (0, 0))
+    if len(pairs) < 2 and not gate.interval:
         return None
+    # Pairs can agree by chance or share their luck, which the gate's interval allows for.
+    mean = sum(pairs) / max(1, len(pairs))
+    of_pairs = sum((each - mean) ** 2 for each in pairs) / max(1, len(pairs) * (len(pairs) - 1))
+    doubt = max(of_pairs, ((high - low) / _ERRORS_IN_INTERVAL) ** 2)
     # The verdict may be about another figure, so the time has to speak for itself too.
-    change, (low, high) = math.log1p(gate.change), gate.interval or (0, 0)
     moved = (low > 0 or high < 0) and abs(change) >= math.log1p(gate.threshold or 0)
     sure = gate.interval if moved and verdict in (Verdict.REGRESSED, Verdict.IMPROVED) else None
-    return Link(run, base[1], gate.figure, change, variance, max(2, len(pairs), gate.pairs), sure)
+    return Link(run, base[1], gate.figure, change, doubt, max(2, len(pairs), gate.pairs), sure)

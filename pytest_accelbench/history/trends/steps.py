@@ -26,9 +26,11 @@ LEAST_RUN = 3
 RISK = 0.001
 # Fits whose squared errors are within this many variances of each other cannot be told apart.
 _AS_GOOD = 4.0
-_MAD_TO_DEVIATION = 1.4826
+MAD_TO_DEVIATION = 1.4826
 # In deviations: how far a value must be from its neighbours to be an outlier, and a step from the series' slope.
 _OUTLIER, _JUMP = 3.5, 3.5
+# How far the last value alone must be from the level before it, in deviations of so many values.
+_LONE_JUMP, _RECENT = 5, 50
 
 
 class Shift(NamedTuple):
@@ -66,6 +68,17 @@ def noisy_shifts(values: Values, matters: Matters) -> list[Shift]:
     return steps + [each for each in series.creep(rest, small, noise) if matters(each.before, each.after)]
 
 
+def latest_jump(values: Values, matters: Matters) -> Shift | None:
+    """Return the last value's move from the level before it, if noise does not explain it. It may be one slow job."""
+    if len(values) < 2 * LEAST_RUN:
+        return None
+    settled, last = values[1 - LEAST_RUN - _RECENT : 1 - LEAST_RUN], len(values) - 1
+    before, after = float(np.median(settled[-LEAST_RUN:])), float(values[last])
+    if abs(after - before) > _LONE_JUMP * _deviation(settled) and matters(before, after):
+        return Shift(last - LEAST_RUN + 1, last, before, after, at=last)
+    return None
+
+
 def exact_shifts(values: Values, matters: Matters) -> list[Shift]:
     """The same for a figure that repeats exactly, such as a count. One commit is enough to show its step."""
     kept = values.copy()
@@ -92,7 +105,7 @@ class _Series:
         self._is_log = bool(values.min() > 0)
         y = np.log(values) if self._is_log else values
         self._floor = 1e-3 * float(np.ptp(y))
-        self._deviation = max(_MAD_TO_DEVIATION * float(np.median(np.abs(np.diff(y)))) / math.sqrt(2), self._floor)
+        self._deviation = max(_deviation(y), self._floor)
         local = _running_median(y)
         self.y: Values = np.where(np.abs(y - local) > _OUTLIER * self._deviation, local, y)
         self._floor = max(1e-3 * float(np.ptp(self.y)), 1e-9 * self._deviation)
@@ -168,6 +181,11 @@ class _Series:
             return Shift(0, last, float(before), float(after))
         low, high = (math.expm1(min(after - before + each, 200)) for each in (-margin, margin))
         return Shift(0, last, math.exp(before), math.exp(after), (low, high))
+
+
+def _deviation(y: Values) -> float:
+    """Estimate the noise from the differences between neighbours, which a few steps leave alone."""
+    return MAD_TO_DEVIATION * float(np.median(np.abs(np.diff(y)))) / math.sqrt(2)
 
 
 def _levels(y: Values, cuts: Sequence[int]) -> Values:
