@@ -82,6 +82,17 @@ class Row:
 Tone = Literal["bad", "doubtful", "good", "neutral"]
 
 
+@dataclass(frozen=True)
+class Loss:
+    """A figure other than time that the gate finds worse at the head than at the base."""
+
+    figure: str
+    before: float
+    after: float
+    #: How far the difference may be off, unless it is exact.
+    margin: float | None = None
+
+
 class Verdict(Enum):
     """What the gate found for a case, worst first. Its value is the word that users see."""
 

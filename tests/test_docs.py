@@ -43,8 +43,9 @@ def test_the_readme_leads_to_a_red_gate_and_its_report(pytester, monkeypatch):
     assert "Failed: " in (pytester.path / "gate.html").read_text()
 
 
-def test_the_workflow_passes_actionlint(program):
-    (workflow,) = blocks(PAGES["gate.md"], "yaml")
+@pytest.mark.parametrize("page", ["gate.md", "history.md"])
+def test_the_workflow_passes_actionlint(program, page):
+    (workflow,) = blocks(PAGES[page], "yaml")
     done = subprocess.run([program("actionlint"), "-"], input=workflow, text=True, capture_output=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
 

@@ -9,8 +9,7 @@ from statistics import fmean
 from .._util.units import Growth, counted
 from ..measure.figures import FIGURES, Gating
 from ..measure.sampling import Facts
-from ..report.schema import Loss
-from ..results import Interval, Verdict
+from ..results import Interval, Loss, Verdict
 from .noise import Estimate, Noise, Replicate
 
 #: The chance that a suite of identical code turns red, over all its cases and all looks at them. The same holds for

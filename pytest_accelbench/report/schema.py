@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from ..errors import BadValue
 from ..measure.figures import FIGURES
-from ..results import SCHEMA, Verdict
+from ..results import SCHEMA, Loss, Verdict
 
 T = TypeVar("T")
 
@@ -19,16 +19,6 @@ Number = Annotated[float, Meta(gt=-1e30, lt=1e30)]
 Amount = Annotated[int, Meta(ge=0, lt=2**63 - 1)] | Annotated[float, Meta(ge=0, lt=1e30)]
 Value = Annotated[int, Meta(gt=-(2**63) + 1, lt=2**63 - 1)] | Number
 Ends = tuple[Number, Number]
-
-
-class Loss(Struct, frozen=True):
-    """A figure other than time that is worse in the working tree, or may be."""
-
-    figure: str
-    before: float
-    after: float
-    #: How far the difference may be off, unless it is exact.
-    margin: float | None = None
 
 
 class Judgement(Struct, frozen=True):

@@ -59,6 +59,7 @@ def everything_in(folder):
 
 def test_it_steps_over_a_broken_commit_goes_on_after_an_interrupt_and_touches_nothing(bisect, repository, tmp_path):
     repository.write("test_ops.py", TESTS)
+    repository.write("pytest.ini", "[pytest]\naddopts = --junitxml=junit.xml --benchmark-autosave --accel-report=a.md")
     good, slow = costs(repository), costs(repository, "<b>Slow</b> `it` down\x1b[31m", a=2)
     repository.write("lib.py", "(")
     broken = repository.commit()
@@ -79,7 +80,8 @@ def test_it_steps_over_a_broken_commit_goes_on_after_an_interrupt_and_touches_no
     assert "2 tests" not in first.err + second.err
     ((found,), (skipped,)) = second.report["culprits"], second.report["stepped_over"]
     assert (found["id"], found["commit"], found["figure"]) == ("test_ops.py::test_op[a]", slow, "time")
-    assert [found["change"], *found["interval"]] == pytest.approx([1, 1, 1])
+    assert [found["change"], found["before"], found["after"]] == pytest.approx([1, 0.001, 0.002])
+    assert 0.5 < found["interval"][0] <= found["change"] <= found["interval"][1] < 1.5
     assert (skipped["commit"], "SyntaxError" in skipped["reason"]) == (broken, True)
     assert f"culprit {slow[:10]}  <b>Slow</b> `it` down\\x1b[31m" in second.out
     assert "time: 1 ms -> 2 ms" in second.out
@@ -131,7 +133,10 @@ def test_better_finds_an_improvement(bisect, repository):
 
 def test_nothing_compared_is_no_success(bisect, repository):
     repository.write("test_ops.py", "def test_op(benchmark): open('data.bin')")
-    done = bisect(costs(repository), costs(repository, a=2))
+    ends = repository.commit(), repository.commit()
+    repository.write("test_new.py", "import absent")
+    done = bisect(*ends)
+    assert "test_new.py does not load in the working tree: ModuleNotFoundError" in done.out
     assert (done.returncode, done.report["complete"]) == (1, False)
     assert done.out.startswith("nothing could be compared")
     assert "data.bin" in done.report["not_searched"][0]["reason"]

@@ -9,8 +9,8 @@ import pytest
 from pytest_accelbench.history.bisect.findings import Kind, move_of
 from pytest_accelbench.history.bisect.graph import Graph
 from pytest_accelbench.history.bisect.search import Search
-from pytest_accelbench.report.schema import Judgement, Loss
-from pytest_accelbench.results import Verdict
+from pytest_accelbench.report.schema import Judgement
+from pytest_accelbench.results import Loss, Verdict
 
 LINE = {f"c{number}": [f"c{number - 1}"] for number in range(1, 65)}
 

@@ -6,8 +6,8 @@ from enum import Enum
 from typing import NamedTuple
 
 from ...gate.decision import TIME
-from ...report.schema import Judgement, Loss
-from ...results import Interval, Verdict
+from ...report.schema import Judgement
+from ...results import Interval, Loss, Verdict
 
 
 class Kind(Enum):
