@@ -54,12 +54,15 @@ def precision(_accel_case: CaseContext, request: pytest.FixtureRequest) -> Preci
 
 
 @pytest.fixture
-def accelbench(_accel_case: CaseContext, benchmark: Any, request: pytest.FixtureRequest) -> AccelBench:
+def accelbench(_accel_case: CaseContext, benchmark: Any, request: pytest.FixtureRequest) -> Iterator[AccelBench]:
     """Place, compile and time a call: accelbench(fn, *args, **kwargs) returns a Measurement."""
+    from ._compat import pytest_benchmark
     from .execution.bench import AccelBench
 
     _backend(_accel_case, request)
-    return AccelBench(_accel_case, benchmark, request.node)
+    yield AccelBench(_accel_case, benchmark, request.node)
+    if _accel_case.tracked:  # A test may track without timing, which pytest-benchmark would warn of.
+        pytest_benchmark.claim(benchmark)
 
 
 @pytest.fixture

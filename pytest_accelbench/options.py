@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ import pytest
 from ._compat.pytest import SCALAR_INI
 from ._util.units import Growth, parse_count, parse_fraction, parse_growth, parse_time, split_list
 from .errors import BadValue
-from .results import Verdict
+from .results import INDUCTOR_MODES, Verdict
 
 FIXTURES = ("accelbench", "device", "precision", "mesh", "accel_metrics", "process_group")
 MODES = ("fwd", "bwd", "fwd_bwd")
@@ -20,14 +21,15 @@ MARKERS = {
     "fwd": ": measure the forward pass.",
     "bwd": ": measure the backward pass alone.",
     "fwd_bwd": ": measure forward and backward together.",
-    "accel": "(device=, mode=, precision=, compile=, grad=, donated_buffer=, deterministic=, timer=, threshold=): "
-    "a test's axes and settings.",
+    "accel": "(device=, mode=, precision=, compile=, threads=, compile_options=, compile_cache=, latency=, grad=, "
+    "donated_buffer=, deterministic=, timer=, threshold=): a test's axes and settings.",
     "spmd": "(**axes): run sharded, on a mesh with these axis names and sizes.",
-    "accel_budget": "(time=, compile_time=, peak_memory=, flops=, **counts): upper limits on the measurement.",
+    "accel_budget": "(time=, p99=, compile_time=, peak_memory=, flops=, **counts): upper limits on the measurement.",
 }
 #: Our markers whose names a project may have taken for its own.
 SHARED_MARKERS = (*MODES, "spmd", "accel")
 PRECISIONS = ("fp64", "fp32", "tf32", "bf16", "fp16", "amp", "amp_bf16", "amp_fp16", "keep", "auto")
+_MOST_THREADS = 1024
 _SPELLINGS = {
     "forward": "fwd",
     "backward": "bwd",
@@ -86,7 +88,20 @@ def _lines(value: object) -> tuple[str, ...]:
 
 def _compiler(value: object) -> str:
     name = str(value).strip()  # A backend of the user's may have capitals in its name.
+    if (mode := name.lower().replace("_", "-")) in INDUCTOR_MODES:
+        return mode
     return name.lower() if name.lower() in ("eager", "default", "inductor", "aot_eager", "openxla") else name
+
+
+def _thread_count(value: object) -> str:
+    with suppress(BadValue):
+        if 1 <= (count := parse_count(value)) <= _MOST_THREADS:
+            return str(count)
+    raise BadValue(f"{value!r} is not a number of threads; choose from 1 to {_MOST_THREADS}")
+
+
+def parse_threads(value: object) -> tuple[int, ...]:
+    return tuple(map(int, several(_thread_count)(list(value) if isinstance(value, range) else value)))
 
 
 # Device and compiler names are checked after collection, which may register more of them.
@@ -97,6 +112,7 @@ parse_modes = several(one_of(*MODES))
 _MAY_FAIL = [verdict.value for verdict in Verdict if verdict.needs_reason and not verdict.fails()]
 parse_verdicts = several(one_of(*_MAY_FAIL))
 parse_timer = one_of("wall", "events", "cudagraph")
+parse_compile_cache = one_of("warm", "cold")
 
 
 @dataclass(frozen=True)
@@ -104,6 +120,10 @@ class Options:
     devices: tuple[str, ...] = ()
     precision: tuple[str, ...] = ()
     compile: tuple[str, ...] = ()
+    compile_cache: str = "warm"
+    threads: tuple[int, ...] = ()
+    speedup: bool = False
+    roofline: bool = False
     missing: str = "error"
     device_count: int | None = None
     timer: str | None = None
@@ -134,7 +154,11 @@ _FLAGS: Mapping[str, tuple[Callable[[object], Any], str | None, str]] = {
         "cpu, cuda, cuda:1, xpu, mps, xla, tpu, a registered name, or auto.",
     ),
     "precision": (parse_precisions, "NAMES", f"Any of {', '.join(PRECISIONS)}."),
-    "compile": (parse_compilers, "NAMES", "eager, default, or Dynamo backends."),
+    "compile": (parse_compilers, "NAMES", f"eager, default, {', '.join(INDUCTOR_MODES)}, or Dynamo backends."),
+    "compile_cache": (parse_compile_cache, "STATE", "warm, or cold to compile from empty caches."),
+    "threads": (parse_threads, "COUNTS", "torch's thread counts, as an axis."),
+    "speedup": (parse_switch, None, "Time each compiled case in turn with its own eager run."),
+    "roofline": (parse_switch, None, "Give each case its share of the device's measured peak."),
     "missing": (one_of("error", "skip", "emulate"), "WHAT", "If a device is absent: error, skip or emulate."),
     "device_count": (_positive(parse_count), "N", "Virtual XLA devices, or ranks for spmd tests."),
     "timer": (parse_timer, "NAME", "wall, or on CUDA events (the default) or cudagraph."),
@@ -176,7 +200,7 @@ def add_to(parser: pytest.Parser) -> None:
         else:
             group.addoption(flag(field), action="store_true", default=None, help=text)
         kind: Any = SCALAR_INI if metavar else "bool"
-        if parse in (parse_devices, parse_precisions, parse_compilers, parse_verdicts, _lines):
+        if parse in (parse_devices, parse_precisions, parse_compilers, parse_threads, parse_verdicts, _lines):
             kind = "linelist"
         parser.addini(_key(field), f"The default for {flag(field)}.", type=kind, default=None)
     parser.addini("accel_counters", "Names of your own XLA counters and metrics.", type="args")
@@ -218,7 +242,7 @@ def _read(config: pytest.Config) -> Options:
         given = config.getoption(_key(field))
         value = _from_ini(config, field) if given is None else given
         if isinstance(value, list):
-            value = "\n".join(value)
+            value = "\n".join(map(str, value))
         if given is None and value in (None, ""):
             continue
         try:

@@ -1,11 +1,16 @@
 """What a run gives: the measurement that a test sees, the row that is saved, and the gate's verdicts."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from enum import Enum
+from statistics import fmean
 from typing import Any, Literal
 
+from ._util.stats import percentile
+
 SCHEMA = 1
+#: The values of the `compile` axis that are Inductor in one of its modes.
+INDUCTOR_MODES = ("reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 
 Interval = tuple[float, float]
 
@@ -52,6 +57,40 @@ class Measurement:
     speedup_interval: Interval | None = None
     output: Any = field(default=None, repr=False)
     grads: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    #: How many calls each sample is the mean of.
+    calls_per_sample: int = 1
+    p99: float | None = None
+    p99_interval: Interval | None = None
+    #: How many of `unit` one call processes.
+    items: float | None = None
+    unit: str | None = None
+    threads: int | None = None
+    #: Of a compiled implementation in a comparison, over its own eager run.
+    eager_speedup: float | None = None
+    eager_speedup_interval: Interval | None = None
+    bound: Literal["compute", "memory"] | None = None
+    share_of_peak: float | None = None
+    share_of_peak_interval: Interval | None = None
+    peak_tflops: float | None = None
+    peak_gbps: float | None = None
+    #: The arithmetic that `peak_tflops` is for.
+    peak_dtype: str | None = None
+
+    @property
+    def mean(self) -> float | None:
+        """The mean time of one call. Unlike the median, it includes the rare slow ones."""
+        return fmean(self.samples) if self.samples else None
+
+    def percentile(self, q: float) -> float | None:
+        """Return the time that `q` percent of the calls kept within, unless samples are batches, or too few."""
+        if not 1 <= q <= 100:
+            raise ValueError(f"percentile() takes a number from 1 to 100, such as 99 or 99.9, not {q!r}.")
+        return percentile(self.samples, q) if self.calls_per_sample == 1 else None
+
+    @property
+    def throughput(self) -> float | None:
+        """Items a second at the median."""
+        return self.items / self.median if self.items and self.median else None
 
     @property
     def tflops(self) -> float | None:
@@ -60,8 +99,26 @@ class Measurement:
 
     @property
     def gbps(self) -> float | None:
-        """GB/s at the median, for the bytes declared."""
+        """GB/s at the median, for the bytes declared or counted."""
         return self.bytes / self.median / 1e9 if self.bytes and self.median else None
+
+    def with_flag(self, flag: str) -> "Measurement":
+        return replace(self, flags=(*self.flags, flag))
+
+    def with_note(self, note: str) -> "Measurement":
+        return replace(self, notes=(*self.notes, note))
+
+
+@dataclass(frozen=True)
+class Tracked:
+    """A figure of the user's."""
+
+    value: float
+    #: Without one, the gate fails a change in either direction.
+    better: Literal["higher", "lower"] | None = None
+    unit: str = ""
+    #: The gate's threshold for it, if that is not the test's.
+    threshold: float | None = None
 
 
 @dataclass(frozen=True)
@@ -76,6 +133,7 @@ class Row:
     extra_info: dict[str, Any]
     options: dict[str, Any]
     iterations: int
+    #: Empty for tracked figures that belong to no timed call.
     samples: list[float]
 
 

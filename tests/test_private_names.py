@@ -9,7 +9,7 @@ import pytest
 import torch
 from packaging.version import Version
 
-from pytest_accelbench._compat import dynamo
+from pytest_accelbench._compat import dynamo, inductor
 from pytest_accelbench._compat import torch as torch_private
 from pytest_accelbench.backends import dispatcher
 
@@ -32,6 +32,9 @@ from pytest_accelbench.backends import dispatcher
         "torch._dynamo.eval_frame:_callback_from_stance",
         "torch._dynamo.eval_frame:_stance.stance",
         "torch._inductor.config:fallback_random",
+        "torch._inductor:list_mode_options",
+        "torch._inductor:list_options",
+        "torch:_TorchCompileInductorWrapper",
         "torch:Tensor._make_subclass",
         "torch:Tensor._post_accumulate_grad_hooks",
         "torch:Tensor._values",
@@ -108,6 +111,19 @@ def test_a_compiled_call_is_seen_with_its_function_and_backend():
     assert dynamo.has_compiled()
     dynamo.reset_dynamo()
     assert not dynamo.has_compiled()
+
+
+def test_inductor_counts_its_cache_hits_and_keeps_its_caches_under_the_known_names(tmp_path):
+    from torch._functorch._aot_autograd import autograd_cache
+    from torch._inductor import codecache
+
+    assert 'counters["inductor"]["fxgraph_cache_hit"]' in inspect.getsource(codecache)
+    assert 'counters["aot_autograd"]["autograd_cache_hit"]' in inspect.getsource(autograd_cache)
+    assert hasattr(codecache, "_HEADER_DIR") == hasattr(codecache, "_precompile_header")
+    with inductor.memory_caches_cleared(), inductor.headers_kept_in(tmp_path):
+        codecache.CppCodeCache.cache["a key"] = None
+        assert inductor.precompiled_headers() == []
+    assert "a key" not in codecache.CppCodeCache.cache
 
 
 def test_a_module_keeps_its_members_in_the_known_tables():

@@ -153,11 +153,13 @@ def compiled_code_of(function: Any) -> Any:
     return getattr(function, "__code__", type(function))
 
 
-def backend_apart(name: str) -> Callable[..., Any]:
+def backend_apart(name: str, dynamic: bool | None = None) -> Callable[..., Any]:
     """Return a backend that compiles as the named one does, and whose code Dynamo gives to no other caller."""
 
-    def backend(graph: Any, inputs: Any) -> Any:
-        return _dynamo().lookup_backend(name)(graph, inputs)
+    def backend(graph: Any, inputs: Any, **settings: Any) -> Any:
+        if name == "inductor" and settings:  # Only torch.compile's own wrapper knows how to hand them over.
+            return torch._TorchCompileInductorWrapper(None, settings["options"], dynamic)(graph, inputs)
+        return _dynamo().lookup_backend(name)(graph, inputs, **settings)
 
     backend.__name__ = name
     return backend

@@ -109,7 +109,8 @@ def take_own_rows(config: pytest.Config) -> list[Row]:
 
 def store(config: pytest.Config, entry: Row) -> None:
     """Add a row to the table and the saved files. There is no public way to take samples measured elsewhere."""
-    fixture = SimpleNamespace(**vars(entry), has_error=False, cprofile_stats=None)
+    # It leaves out an entry that has an error, and saves no file without an entry. That suits a row with no samples.
+    fixture = SimpleNamespace(**vars(entry), has_error=not entry.samples, cprofile_stats=None)
     metadata = Metadata(fixture, entry.iterations, entry.options)
     metadata.stats.data = entry.samples
     _session(config).benchmarks.append(metadata)

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
-from statistics import median, quantiles
+from statistics import NormalDist, median, quantiles
 
 _BLOCKS = 20
 _DRIFT = 0.05
+_LEAST_BEYOND = 5
 
 
 def median_interval(samples: Sequence[float], confidence: float = 0.95) -> tuple[float, float]:
@@ -24,6 +25,21 @@ def median_interval(samples: Sequence[float], confidence: float = 0.95) -> tuple
         trim += 1
     centre = median(samples)
     return min(blocks[trim], centre), max(blocks[-1 - trim], centre)
+
+
+def percentile(samples: Sequence[float], q: float) -> float | None:
+    """Return the sample that `q` percent do not exceed, or `None` if fewer than five would lie beyond it."""
+    if round(len(samples) * min(q, 100 - q) / 100, 6) < _LEAST_BEYOND:
+        return None
+    return sorted(samples)[math.ceil(round(len(samples) * q / 100, 6)) - 1]
+
+
+def percentile_interval(samples: Sequence[float], q: float, confidence: float = 0.95) -> tuple[float, float]:
+    """Return a distribution-free interval for a percentile. How many samples fall below it is binomial."""
+    ordered, expected = sorted(samples), len(samples) * q / 100
+    margin = NormalDist().inv_cdf((1 + confidence) / 2) * math.sqrt(expected * (1 - q / 100))
+    low, high = math.floor(expected - margin), math.ceil(expected + margin)
+    return ordered[max(low - 1, 0)], ordered[min(high, len(ordered) - 1)]
 
 
 @cache
@@ -59,3 +75,9 @@ def drifts(samples: Sequence[float]) -> bool:
         return False
     lower, upper = sorted((quantiles(samples[:third]), quantiles(samples[-third:])), key=lambda q: q[1])
     return lower[2] < upper[0] and upper[1] > lower[1] * (1 + _DRIFT)
+
+
+def spread(values: Sequence[float]) -> float:
+    """Return how far the highest is above the lowest, as a fraction, once a tenth at each end is left out."""
+    ordered, trim = sorted(values), len(values) // 10
+    return ordered[-1 - trim] / ordered[trim] - 1 if ordered else 0.0

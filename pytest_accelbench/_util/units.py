@@ -119,6 +119,17 @@ def format_rate(rate: float) -> str:
     return f"{rate:.0f}" if rate >= 100 else f"{rate:.3g}"
 
 
+def format_large(number: float) -> str:
+    """Show three digits, with a suffix from a thousand up: `12.3k`."""
+    return _scaled(number, {"": 1, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12}).replace(" ", "")
+
+
+def format_quantity(number: float, unit: str) -> str:
+    """Show a figure of the user's, whose scale we do not know."""
+    text = f"{number:,.0f}" if 1e4 <= abs(number) < 1e15 else f"{number:.4g}"
+    return f"{text}{unit}" if unit in ("", "%") else f"{text} {unit}"
+
+
 def counted(number: int, noun: str) -> str:
     return f"1 {noun}" if number == 1 else f"{number} {noun}s"
 

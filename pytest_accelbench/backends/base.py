@@ -11,6 +11,7 @@ import torch
 from typing_extensions import Self
 
 from .._compat.torch import accelerator_type, fp32_precisions_restored
+from .._util.host import host_cache_size
 from ..errors import AccelError
 from .counters import Meter
 from .dispatcher import DispatcherMeter
@@ -175,6 +176,10 @@ class Backend:
     def device_name(self) -> str:
         name = getattr(self._module, "get_device_name", None)
         return str(name(self.device.index)) if name else self.name
+
+    def cache_size(self) -> int | None:
+        """Return the bytes in the last cache before the device's memory, if that is known."""
+        return host_cache_size() if self.on_host else None
 
     def versions(self) -> dict[str, str]:
         return {"torch": str(torch.__version__)}

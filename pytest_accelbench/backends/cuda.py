@@ -46,6 +46,9 @@ class CudaBackend(Backend):
         visible = os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("HIP_VISIBLE_DEVICES")
         return f"cuda-{visible.split(',')[index].strip() if visible else index}"
 
+    def cache_size(self) -> int | None:
+        return getattr(torch.cuda.get_device_properties(self.device), "L2_cache_size", None)
+
     def versions(self) -> dict[str, str]:
         return {**super().versions(), "cuda": str(torch.version.cuda or torch.version.hip)}
 

@@ -15,7 +15,8 @@ def breaches(limits: Mapping[str, float], measurement: Measurement) -> Iterator[
         figure = BUDGETS[name]
         show, value, interval = figure.unit.show, figure.value_in(measurement), figure.interval_in(measurement)
         if value is None:
-            yield f"{name} is not known here, so the limit of {show(limit)} cannot be checked"
+            way_out = f"; it needs {figure.needs}" if figure.needs else ""
+            yield f"{name} is not known here, so the limit of {show(limit)} cannot be checked{way_out}"
             continue
         # Noise must not fail a test, so a figure is past its limit only if its whole interval is.
         low, high = interval or (value, value)

@@ -1,22 +1,27 @@
-"""A test becomes one case for each device, mode, precision and compile backend."""
+"""A test becomes one case for each device, mode, precision, compile backend and thread count."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
+from typing import TypeVar
 
 import pytest
 
 from .._compat.pytest import is_given_directly, parametrize_in_front, uses_our
 from ..backends.base import Backend
 from ..errors import BadValue
+from ..measure.compiling import Compiler
 from ..measure.precision import resolve as resolve_precision
 from ..options import FIXTURES, MODES, options_of
+from ..results import INDUCTOR_MODES
 from . import markers
 from .devices import Choice, devices_of
 from .markers import Marks
 from .ownership import ownership_of
 
 CASE = "_accel_case"
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +36,8 @@ class CaseSpec:
     marks: Marks
     id: str = ""
     skip: str | None = None
+    #: `None` leaves torch's thread count as it is.
+    threads: int | None = None
 
     def __repr__(self) -> str:
         return self.id
@@ -125,13 +132,16 @@ class Cases:
                 "eager",
                 lambda name: resolve_compiler(name, backend) if backend else name,
             )
-            for precision, no_precision in precisions:
-                for compiler, no_compiler in compilers:
-                    values = {"device": backend and backend.id, "mode": mode, "precision": precision}
-                    id_ = "-".join(str(v) for axis, v in {**values, "compile": compiler}.items() if shown.get(axis))
-                    yield CaseSpec(
-                        backend, mode, precision, compiler, marks, id_, absent or no_precision or no_compiler
-                    )
+            flagged = self._options.threads if shown["compile"] else ()
+            counts: list[tuple[int | None, str | None]] = _axis("threads", marks.threads, flagged, None, lambda n: n)
+            for (precision, no_precision), (compiler, no_compiler), (threads, no_threads) in product(
+                precisions, compilers, counts
+            ):
+                values = {"device": backend and backend.id, "mode": mode, "precision": precision, "compile": compiler}
+                parts = [str(value) for axis, value in values.items() if shown.get(axis)]
+                id_ = "-".join([*parts, f"t{threads}"] if threads else parts)
+                skip = absent or no_precision or no_compiler or no_threads or _lacks_mode(backend, compiler)
+                yield CaseSpec(backend, mode, precision, compiler, marks, id_, skip, threads)
 
     def _marks(self, node: pytest.Item, on_params: Sequence[pytest.Mark] = ()) -> Marks:
         try:
@@ -161,6 +171,8 @@ class Cases:
                 item.stash[SPEC] = spec = spec or self.single(item)
                 if spec.skip:
                     item.add_marker(pytest.mark.skip(reason=spec.skip))
+                elif spec.marks.compile_options:
+                    _check_compile_options(item, spec)
             self._check_compilers([item.stash[SPEC] for item in items])
         except BadValue as error:
             self._problems[str(error)] = None
@@ -171,23 +183,36 @@ class Cases:
     def _check_compilers(self, specs: Sequence[CaseSpec]) -> None:
         defaults = {"eager", "default", *(spec.backend.default_compiler for spec in specs if spec.backend)}
         named = {*self._options.compile, *(spec.compile for spec in specs if not spec.skip)}
-        if unusual := named - defaults - {"openxla", "inductor"}:
+        if unusual := named - defaults - {"openxla", "inductor", *INDUCTOR_MODES}:
             import torch
 
             known = torch.compiler.list_backends(exclude_tags=())
             if unknown := sorted(unusual - set(known)):
-                choices = ", ".join(["eager", "default", *(each for each in known if each != "eager")])
+                choices = ", ".join(["eager", "default", *INDUCTOR_MODES, *(each for each in known if each != "eager")])
                 lines = (f"{name!r} is not a compile backend; choose from {choices}" for name in unknown)
                 raise BadValue("\n".join(lines))
 
 
+def _check_compile_options(item: pytest.Item, spec: CaseSpec) -> None:
+    try:
+        Compiler(spec.compile, spec.marks.compile_options).check()
+    except BadValue as error:
+        raise BadValue(f"{item.nodeid.partition('[')[0]}: accel(compile_options=...): {error}") from None
+
+
+def _lacks_mode(backend: Backend | None, compiler: str) -> str | None:
+    if backend and compiler in INDUCTOR_MODES and backend.default_compiler != "inductor":
+        return f"{compiler} is a mode of Inductor, and {backend.id} compiles with {backend.default_compiler}"
+    return None
+
+
 def _axis(
-    axis: str, marked: Sequence[str], flagged: Sequence[str], default: str, resolve: Callable[[str], str]
-) -> list[tuple[str, str | None]]:
+    axis: str, marked: Sequence[T], flagged: Sequence[T], default: T, resolve: Callable[[T], T]
+) -> list[tuple[T, str | None]]:
     """Return an axis's values. A flag narrows those that a test names; if none is left, one stays, skipped."""
     values = list(dict.fromkeys(map(resolve, marked or flagged or (default,))))
     kept = [value for value in values if not flagged or value in map(resolve, flagged)]
-    why = f"--accel-{axis} leaves none of the test's values ({', '.join(values)})"
+    why = f"--accel-{axis} leaves none of the test's values ({', '.join(map(str, values))})"
     return [(value, None) for value in kept] or [(values[0], why)]
 
 

@@ -6,7 +6,18 @@ from typing import Any
 import pytest
 
 from .._util.units import parse_fraction
-from ..options import MODES, parse_compilers, parse_devices, parse_modes, parse_precisions, parse_switch, parse_timer
+from ..errors import BadValue
+from ..options import (
+    MODES,
+    parse_compile_cache,
+    parse_compilers,
+    parse_devices,
+    parse_modes,
+    parse_precisions,
+    parse_switch,
+    parse_threads,
+    parse_timer,
+)
 
 
 def _precision_by_mode(value: object) -> dict[str, tuple[str, ...]]:
@@ -15,12 +26,23 @@ def _precision_by_mode(value: object) -> dict[str, tuple[str, ...]]:
     return dict.fromkeys(MODES, parse_precisions(value))
 
 
+def _compile_options(value: object) -> dict[str, Any]:
+    """Which keys there are depends on torch's version, so they are checked later."""
+    if not isinstance(value, Mapping):
+        raise BadValue("it takes a dict of torch.compile's keyword arguments, such as {'fullgraph': True}")
+    return dict(value)
+
+
 #: The keywords of `accel`, each with its parser.
 ACCEL: Mapping[str, Callable[[object], Any]] = {
     "device": parse_devices,
     "mode": parse_modes,
     "precision": _precision_by_mode,
     "compile": parse_compilers,
+    "threads": parse_threads,
+    "compile_options": _compile_options,
+    "compile_cache": parse_compile_cache,
+    "latency": parse_switch,
     "grad": parse_switch,
     "donated_buffer": parse_switch,
     "deterministic": parse_switch,

@@ -22,6 +22,10 @@ class Marks:
     #: By mode.
     precision: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     compile: tuple[str, ...] = ()
+    threads: tuple[int, ...] = ()
+    compile_options: Mapping[str, Any] = field(default_factory=dict)
+    compile_cache: str | None = None
+    latency: bool = False
     grad: bool = False
     donated_buffer: bool | None = None
     deterministic: bool | None = None

@@ -4,9 +4,10 @@ import copy
 import hashlib
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from numbers import Real
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, SupportsFloat, TypeVar
 
 import pytest
 import torch
@@ -17,9 +18,12 @@ from .._compat.python import add_note
 from .._util.units import parse_bytes, parse_flops
 from ..errors import AccelError, BadValue
 from ..measure.implementation import MeasureConfig
-from ..measure.pipeline import Pipeline
+from ..measure.pipeline import Extra, Pipeline
 from ..measure.placing import placed_in_place
+from ..measure.roofline import with_roofline
+from ..measure.speedup import with_eager_speedup
 from ..measure.step import Mode
+from ..measure.tracking import tracked
 from ..results import Measurement
 from .context import CaseContext
 
@@ -37,6 +41,7 @@ class Case:
     precision: str
     compile: str
     size: str
+    threads: int = field(default_factory=torch.get_num_threads)
 
 
 class AccelBench:
@@ -51,8 +56,8 @@ class AccelBench:
 
     @property
     def case(self) -> Case:
-        context = self._context
-        return Case(self._backend.device, context.spec.mode, context.precision.name, context.compiler, context.size)
+        context, device = self._context, self._backend.device
+        return Case(device, context.spec.mode, context.precision.name, context.compiler.name, context.size)
 
     def using(
         self,
@@ -65,6 +70,9 @@ class AccelBench:
         atol: float | None = None,
         flops: float | str | None = None,
         bytes: float | str | None = None,
+        items: float | None = None,
+        unit: str | None = None,
+        check: bool | None = None,
     ) -> Self:
         """Return an `accelbench` with these set, on top of what this one has."""
         functions = {"setup": setup, "loss": loss, "optimizer": optimizer, "reference": reference}
@@ -74,6 +82,12 @@ class AccelBench:
         for name, bound in {"rtol": rtol, "atol": atol}.items():
             if bound is not None and not 0 <= bound < float("inf"):
                 raise AccelError(f"using({name}={bound}) would check nothing. Give a finite number from 0 up.")
+        if items is not None and (isinstance(items, bool) or not isinstance(items, Real) or not 0 < items < 1e18):
+            raise AccelError(f"using(items={items!r}) is not valid. Give how many one call processes, above zero.")
+        if unit is not None and not (isinstance(unit, str) and unit.strip()):
+            raise AccelError(f"using(unit={unit!r}) is not valid. Name what the items are, such as 'tokens'.")
+        if not isinstance(check, bool | None):
+            raise AccelError(f"using(check={check!r}) is not valid; choose from True, False.")
         try:
             sizes = {"flops": flops and parse_flops(flops), "bytes": bytes and parse_bytes(bytes)}
         except BadValue as error:
@@ -82,6 +96,9 @@ class AccelBench:
             **functions,
             "rtol": rtol,
             "atol": atol,
+            "items": items and (items if isinstance(items, int) else float(items)),
+            "unit": unit,
+            "check": check,
             **{name: size or None for name, size in sizes.items()},
         }
         other = copy.copy(self)
@@ -101,6 +118,22 @@ class AccelBench:
         model = placed_in_place(model, backend.device, self._context.precision.cast_dtype, lazy=backend.lazy)
         self._built.append(model)
         return model
+
+    def track(
+        self,
+        name: str,
+        value: SupportsFloat,
+        better: Literal["higher", "lower"] | None = None,
+        unit: str = "",
+        threshold: float | str | None = None,
+    ) -> None:
+        """Show, save and gate a figure of your own. Without `better`, the gate fails a change either way."""
+        try:
+            with self._backend.meter.unseen():
+                figure = tracked(name, value, better, "" if unit is None else unit, threshold, self._context.tracked)
+        except BadValue as error:
+            raise AccelError(f"track({name!r}): {error}.") from None
+        self._context.tracked[name] = figure
 
     def __call__(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Measurement:
         """Place, compile and time `fn(*args, **kwargs)` in the case's mode."""
@@ -149,6 +182,8 @@ class AccelBench:
         timer = marks.timer or context.options.timer or self._backend.timers[0]
         if timer not in self._backend.timers:
             raise AccelError(f"{self._backend.id} has no {timer} timer; it has {', '.join(self._backend.timers)}.")
+        if using("unit") and not using("items"):
+            raise AccelError("using(unit=) needs items=, the number of them that one call processes.")
         mode = Mode(context.spec.mode, self._backend, context.precision, marks.grad, using("loss"), using("optimizer"))
         sampling = pytest_benchmark.sampling_config(self._benchmark)
         return Pipeline(
@@ -161,16 +196,31 @@ class AccelBench:
                 context.deterministic,
                 using("flops"),
                 using("bytes"),
+                using("items"),
+                using("items") and using("unit", "items"),
+                marks.latency,
             ),
             setup=using("setup"),
             reference=using("reference"),
             rtol=using("rtol"),
             atol=using("atol"),
             verify=context.options.verify,
+            check=using("check", True),
+            extras=self._extras(),
             timed=pytest_benchmark.enabled(self._node.config),
             profile=self._profile_stem if context.options.profile else None,
             owned=self._built,
         )
+
+    def _extras(self) -> list[Extra]:
+        context, extras = self._context, list[Extra]()
+        if context.options.speedup and not context.compiler.is_eager:
+            extras.append(with_eager_speedup)
+        if context.options.roofline and context.spec.marks.spmd:
+            context.notes.append("Sharded cases have no roofline, which is that of one device.")
+        elif context.options.roofline:
+            extras.append(with_roofline)
+        return extras
 
     def _profile_stem(self, key: str) -> Path:
         assert self._context.options.profile

@@ -4,18 +4,23 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
+import torch
+
 from .._compat.dynamo import reset_dynamo
 from .._compat.torch import without_donated_buffers
 from ..backends.base import Backend
 from ..backends.determinism import deterministic
 from ..collection.cases import CaseSpec, resolve_compiler
 from ..measure import seeding
+from ..measure.cold import start_compiler
+from ..measure.compiling import Compiler
 from ..measure.pipeline import Measured
 from ..measure.precision import Precision
 from ..measure.precision import resolve as resolve_precision
 from ..measure.sampling import Coordination
 from ..metrics.sharding import sharding_on
 from ..options import Options
+from ..results import Tracked
 
 __tracebackhide__ = True
 
@@ -24,7 +29,7 @@ SEED = 0
 
 class CaseContext:
     precision: Precision
-    compiler: str
+    compiler: Compiler
     coordination: Coordination
     device_name: str
     #: pytest-benchmark's fixture, if the test measures.
@@ -39,7 +44,10 @@ class CaseContext:
         self.deterministic = options.deterministic if spec.marks.deterministic is None else spec.marks.deterministic
         #: By key, and without tensors.
         self.measured: dict[str, Measured] = {}
-        #: Whether each of those met the test's budget, if it has one.
+        self.tracked: dict[str, Tracked] = {}
+        #: The seconds that a fixed piece of work took on the host, just after the samples.
+        self.pace: float | None = None
+        #: Whether each measurement met the test's budget, if it has one.
         self.within_budget: dict[str, bool] = {}
         self.notes: list[str] = []
         #: The test is failing for a reason that leaves its measurements good.
@@ -51,6 +59,9 @@ class CaseContext:
         donated = self.spec.marks.donated_buffer
         if donated is False or (donated is None and self.spec.mode != "fwd"):
             self._stack.enter_context(without_donated_buffers())
+        if self.spec.threads:
+            self._stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(self.spec.threads)
         self._stack.enter_context(seeding.host_generators_restored())
         reset_dynamo()
         self._stack.callback(reset_dynamo)  # Compiled code holds on to tensors.
@@ -70,7 +81,11 @@ class CaseContext:
         if self.spec.marks.spmd:
             self._stack.enter_context(sharding_on(backend))
         self.precision = Precision(resolve_precision(self.spec.precision, self.spec.mode, backend), backend)
-        self.compiler = resolve_compiler(self.spec.compile, backend)
+        marks = self.spec.marks
+        cold = "compile_time" in marks.budget or (marks.compile_cache or self.options.compile_cache) == "cold"
+        self.compiler = Compiler(resolve_compiler(self.spec.compile, backend), marks.compile_options, cold)
+        if cold:  # Now, before `accel_metrics` begins to count.
+            start_compiler(self.compiler, backend.device)
         self.device_name = backend.device_name()
         self.notes.append(self._describe(backend))
 

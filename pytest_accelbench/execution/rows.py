@@ -1,5 +1,7 @@
 """A case's measurements as rows of pytest-benchmark's results."""
 
+from typing import Any
+
 from .._compat import pytest_benchmark
 from ..collection.cases import CASE
 from ..measure.figures import saved_form
@@ -11,27 +13,45 @@ _BUDGET = {True: "met", False: "exceeded", None: None}
 
 
 def rows_of(context: CaseContext) -> list[Row]:
-    backend, benchmark, mesh = context.backend, context.benchmark, context.spec.marks.spmd
-    assert backend
-    own_params = {name: value for name, value in (benchmark.params or {}).items() if name != CASE}
+    """Return a row for each measurement. Tracked figures go with a lone one, and else get a row without samples."""
+    tracked = {"tracked": {name: vars(each) for name, each in context.tracked.items()}} if context.tracked else {}
     rows = []
     for key, measured in context.measured.items():
-        settings = {**measured.facts.settings, "compile": measured.compiler}
+        measurement = measured.measurement
         ours = {
-            "schema": SCHEMA,
-            **settings,
-            "device_name": context.device_name,
-            "emulated": backend.emulated,
-            "versions": backend.versions(),
-            "size": context.size,
-            "mesh": dict(mesh) if mesh else None,
+            **measured.facts.settings,
+            "compile": measured.compiler,
             "inputs": measured.facts.inputs,
             "checked": measured.checked,
-            "notes": measured.measurement.notes,
-            **saved_form(measured.measurement),
+            "notes": measurement.notes,
+            **saved_form(measurement),
+            "over_eager": not key and measurement.speedup is not None,
+            "pace": context.pace,
             "budget": _BUDGET[context.within_budget.get(key)],
+            **({} if key else tracked),
         }
-        params = {**{axis: settings[axis] for axis in AXES}, **own_params}
-        samples = list(measured.measurement.samples)
-        rows.append(pytest_benchmark.row(benchmark, key, samples, measured.calls, params, ours))
+        rows.append(_row(context, key, list(measurement.samples), measurement.calls_per_sample, ours))
+    if tracked and "" not in context.measured:
+        assert context.backend
+        values = context.backend.id, context.spec.mode, context.precision.name, context.compiler.name
+        rows.append(_row(context, "", [], 0, {**dict(zip(AXES, values, strict=True)), **tracked}))
     return rows
+
+
+def _row(context: CaseContext, key: str, samples: list[float], calls: int, ours: dict[str, Any]) -> Row:
+    backend, benchmark, spec = context.backend, context.benchmark, context.spec
+    assert backend
+    params = {axis: ours[axis] for axis in AXES}
+    if spec.threads:
+        params["threads"] = spec.threads
+    params |= {name: value for name, value in (benchmark.params or {}).items() if name != CASE}
+    ours = {
+        "schema": SCHEMA,
+        **ours,
+        "device_name": context.device_name,
+        "emulated": backend.emulated,
+        "versions": backend.versions(),
+        "size": context.size,
+        "mesh": dict(spec.marks.spmd) if spec.marks.spmd else None,
+    }
+    return pytest_benchmark.row(benchmark, key, samples, calls, params, ours)

@@ -1,10 +1,11 @@
 """The hooks around a running case. They are registered only once a run has one."""
 
+import dataclasses
 import sys
 import traceback
 import zlib
-from collections.abc import Generator, Mapping
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..collection.budgets import breaches
 from ..collection.cases import SPEC, CaseSpec, cases_of
 from ..collection.ownership import ASKED_LATE
 from ..errors import AccelError, BadValue, OutOfMemory
+from ..measure.pace import Pace
 from ..measure.sampling import Coordination
 from ..options import options_of
 from ..workers.leases import lease_of
@@ -43,6 +45,7 @@ class Runner:
         self._started: dict[Backend, Exception | None] = {}
         self._to_start: list[Backend] = []
         self._current: pytest.Item | None = None
+        self._pace = Pace()
         self.scheduler = Scheduler(config, self._lease, self._stack)
         self.ranks = Ranks(self._options.timeout, self._parent.job.store if self._parent else None)
         self._stack.callback(self.ranks.leave)
@@ -78,8 +81,20 @@ class Runner:
         stack.enter_context(backend.opened(self.scheduler.index_of(backend, item)))
         slowest = self.ranks.join(backend) if self.scheduler.runs_on_ranks(item) else None
         if self._parent:
-            return self._parent.coordination(slowest)
-        return Coordination(partial(self._lease.alone, self.scheduler.resources(backend, item)), slowest)
+            coordination = self._parent.coordination(slowest)
+        else:
+            coordination = Coordination(partial(self._lease.alone, self.scheduler.resources(backend, item)), slowest)
+        if backend.on_host and not (slowest or coordination.directed):  # The gate's pairs cancel the drift.
+            return dataclasses.replace(coordination, alone=partial(self._paced, coordination, item))
+        return coordination
+
+    @contextmanager
+    def _paced(self, coordination: Coordination, item: pytest.Item) -> Iterator[None]:
+        """Read the host's speed at the end of a case's first timed span, while nothing else of ours runs."""
+        with coordination.alone():
+            yield
+            context = item.stash[_CONTEXT]
+            context.pace = context.pace or self._pace.read()
 
     def context_of(self, item: pytest.Item) -> CaseContext:
         if _CONTEXT not in item.stash:
@@ -180,7 +195,8 @@ class Runner:
         report = yield
         context = item.stash.get(_CONTEXT, None)
         if context and call.when == "call":
-            keeps_rows = context.measured and (report.passed or context.keeps_rows)
+            has_figures = context.measured or (context.tracked and pytest_benchmark.enabled(self._config))
+            keeps_rows = has_figures and (report.passed or context.keeps_rows)
             Payload(rows_of(context) if keeps_rows else (), context.notes).attach(report)
         return report
 

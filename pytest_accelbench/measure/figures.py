@@ -22,6 +22,8 @@ FLOPS = Unit(units.format_flops, units.parse_flops)
 COUNT = Unit(str, units.parse_count)
 RATE = Unit(units.format_rate)
 RATIO = Unit("{:.2f}x".format)
+LARGE = Unit(units.format_large)
+SHARE = Unit(lambda share: f"{share:.0%}" if share >= 0.0995 else f"{share:.1%}")
 
 
 class Gating(Enum):
@@ -53,6 +55,8 @@ class Figure:
     hides_zero: bool = False
     #: It is in the JSON and CSV reports, and in JUnit's properties.
     exported: bool = True
+    #: How to get it, for a budget on it that cannot be checked.
+    needs: str | None = None
 
     @property
     def is_count(self) -> bool:
@@ -70,13 +74,22 @@ TIME = Figure("median", SECONDS, interval="interval", budget="time", title="time
 #: In the order of the reports' columns.
 FIGURES = (
     TIME,
+    Figure("mean", SECONDS, title="mean"),
+    Figure("p99", SECONDS, interval="p99_interval", budget="p99", title="p99", needs="accel(latency=True)"),
+    Figure("throughput", LARGE, "higher", title="throughput"),
     Figure("speedup", RATIO, "higher", interval="speedup_interval", title="speedup"),
+    Figure("eager_speedup", RATIO, "higher", interval="eager_speedup_interval", title="over eager"),
     Figure("tflops", RATE, "higher", title="TFLOP/s"),
     Figure("gbps", RATE, "higher", title="GB/s"),
+    Figure("share_of_peak", SHARE, "higher", interval="share_of_peak_interval", title="of peak"),
     Figure(
         "peak_memory", BYTES, budget="peak_memory", gate=Gating.THRESHOLD, title="peak memory", short_title="memory"
     ),
     Figure("compile_time", SECONDS, budget="compile_time", title="compile", hides_zero=True),
+    Figure("threads", COUNT, title="threads"),
+    Figure("peak_tflops", RATE, "higher"),
+    Figure("peak_gbps", RATE, "higher"),
+    Figure("items", LARGE, exported=False),
     Figure("flops", FLOPS, budget="flops", exported=False),
     Figure("bytes", BYTES, exported=False),
     Figure("graphs", COUNT, budget="graphs", gate=Gating.EXACT),
@@ -97,4 +110,5 @@ def saved_form(measurement: Measurement) -> dict[str, Any]:
             saved[figure.name] = figure.value_in(measurement)
         if figure.interval:
             saved[figure.interval] = figure.interval_in(measurement)
-    return {**saved, "flags": measurement.flags, "counts": dict(measurement.counts)}
+    words = {name: getattr(measurement, name) for name in ("unit", "bound", "peak_dtype", "flags")}
+    return {**saved, **words, "counts": dict(measurement.counts)}

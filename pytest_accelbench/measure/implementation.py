@@ -13,15 +13,16 @@ from typing import Any
 
 import torch
 
-from .._compat.dynamo import backend_apart, broke_since_reset, force_eager
+from .._compat.dynamo import broke_since_reset, force_eager
 from .._util.signature import arguments, signature
-from .._util.stats import median_interval
+from .._util.stats import median_interval, percentile, percentile_interval
 from ..backends.work import DeviceTimer, Timer, Work
 from ..errors import AccelError
 from ..metrics.recorder import Recorder, listing
 from ..results import Measurement
 from .accuracy import SEED
 from .checks import Check
+from .compiling import Compiler
 from .effects import observe
 from .figures import FIGURES
 from .inputs import Arguments, Inputs
@@ -43,13 +44,17 @@ class MeasureConfig:
     """How a case is measured."""
 
     mode: Mode
-    compiler: str
+    compiler: Compiler
     timer: str
     sampling: SamplingConfig
     coordination: Coordination
     deterministic: bool = False
     flops: int | None = None
     bytes: int | None = None
+    items: float | None = None
+    unit: str | None = None
+    #: Time every call singly.
+    latency: bool = False
 
 
 class Implementation:
@@ -65,25 +70,24 @@ class Implementation:
         self.error: BaseException | None = None
         self.checks: list[Check] = []
         #: The compiler that the row shows.
-        self.compiler = config.compiler
-        self._config = config
+        self.compiler = config.compiler.name
+        self.config = config
         self._backend = backend = config.mode.backend
         self._signature, self._arguments = signature(placed), arguments(fn, *placed)
         self._recorder = Recorder(backend)
         self._moved = ExitStack()
         self._figures = Measurement()
         #: What is in force beyond the case's own settings.
-        self.settings = config.mode.precision.ambient_settings()
+        self.settings = config.mode.precision.ambient_settings() | config.compiler.settings()
         self._calls = 0
         self.host_time = 0.0
         self._prepares = False
         self._breaks_twice = False
         compiled = fn
-        if config.compiler != "eager":
+        if not config.compiler.is_eager:
             whole = _run_to_its_end(fn) if inspect.isgeneratorfunction(fn) else fn
             # At a graph break the functions within are compiled on their own, and would be found compiled already.
-            compiler = backend_apart(config.compiler) if key and broke_since_reset() else config.compiler
-            compiled = torch.compile(_apart(whole, key) if key else whole, backend=compiler)
+            compiled = config.compiler(_apart(whole, key), apart=broke_since_reset()) if key else config.compiler(whole)
             self._breaks_twice = bool(key) and _is_compiled_directly(whole)
         differentiate = config.mode.backward or config.mode.grad
         self.step = Step(
@@ -101,7 +105,7 @@ class Implementation:
         step, backend, calls = self.step, self._backend, []
 
         def call() -> Call:
-            self._warm_up = WarmUp(self._recorder, self._config.compiler, self._config.coordination)
+            self._warm_up = WarmUp(self._recorder, self.config.compiler.name, self.config.coordination)
             self._warm_up.call(lambda: calls.append(step.call(optimize=True)))
             return calls[0]
 
@@ -113,16 +117,16 @@ class Implementation:
             else:
                 call()
         self._warm_up.check_compiled()
-        self._prepares = bool(self._config.coordination.agree(float(not step.rewinder.idle)))
+        self._prepares = bool(self.config.coordination.agree(float(not step.rewinder.idle)))
         self._figures = Measurement(output=calls[0].output, grads=calls[0].grads)
         for check in self.checks:
             check.first(effects)
 
     def warm(self, earlier: Compiled) -> None:
         """Get ready to be timed, and take every figure but the time."""
-        backend, work = self._backend, self._work()
+        backend, work = self._backend, self.work()
         warm = self._warm_up.finish(work, earlier)
-        self._steady = operators = self._traced()
+        self.operators_seen = operators = self._traced()
         operators.check_device(self._figures.output)
         if backend.lazy and warm.counts.graphs == 0:
             raise AccelError(
@@ -134,32 +138,34 @@ class Implementation:
         breaks = warm.counts.graph_breaks
         if self._breaks_twice and breaks and warm.dynamo_breaks > 1:  # The first counts in `_apart`'s wrapper too.
             breaks -= 1
+        compiler, cached = self.config.compiler, self._warm_up.was_cached
+        # A CUDA graph replays into memory that was set aside when it was recorded.
+        is_replayed = backend.device_type == "cuda" and compiler.records_cuda_graphs
         self._figures = dataclasses.replace(
-            self._figures,
-            compile_time=warm.compile_time,
+            self._figures.with_flag("compile cached") if cached else self._figures,
+            compile_time=None if cached and compiler.cold else warm.compile_time,
             counts=dataclasses.replace(warm.counts, ops=operators.ops, graph_breaks=breaks),
-            peak_memory=backend.peak_memory(work),
-            flops=operators.flops if self._config.flops is None else self._config.flops,
-            bytes=self._config.bytes,
+            peak_memory=None if is_replayed else backend.peak_memory(work),
+            flops=operators.flops if self.config.flops is None else self.config.flops,
+            bytes=self.config.bytes,
         )
         self._flag_other_precision(operators.dtypes)
-        alone = self._config.coordination.slowest is None
+        alone = self.config.coordination.slowest is None
         if operators.ops == 0 and alone and not (backend.lazy or self.step.mode.backward or warm.compilers):
             self._flag("idle", idle_call(self.step, self._figures.output))
-        self._undo()
+        self.undo()
         self._before_timing = self._recorder.read()
 
     def _traced(self) -> OperatorCounter:
         with self._backend.meter.unseen():
-            operators = OperatorCounter(self._work(eager=True), self._backend)
+            operators = OperatorCounter(self.work(eager=True), self._backend)
             self.step.forget()
             self._backend.wait()
         return operators
 
     def _flag(self, flag: str, note: str | None) -> None:
         if note:
-            figures = self._figures
-            self._figures = dataclasses.replace(figures, flags=(*figures.flags, flag), notes=(*figures.notes, note))
+            self._figures = self._figures.with_flag(flag).with_note(note)
 
     def _flag_other_precision(self, dtypes: set[torch.dtype]) -> None:
         precision = self.step.mode.precision
@@ -167,7 +173,7 @@ class Implementation:
             names = " and ".join(sorted(str(dtype).removeprefix("torch.") for dtype in dtypes))
             self._flag("not cast", f"it ran in {names}, not {precision.name}; tensors in a closure are not cast")
 
-    def _undo(self) -> None:
+    def undo(self) -> None:
         """Undo the latest call now, since other implementations have the same arguments."""
         if not self.step.rewinder.idle:
             with self._backend.meter.unseen():
@@ -178,19 +184,19 @@ class Implementation:
         """After the samples, look at late calls, and then put the inputs back where they were."""
         backend, trace = self._backend, self._traced
         if backend.lazy and self.compiler == "eager":  # Its graph is compiled already, so it can really run.
-            trace = partial(OperatorCounter, self._work(), backend, wait=True)
-        agree, by_design = self._config.coordination.agree, self.step.inputs.fresh is not None
-        self._flag("varying", late_change(self._steady, trace, self._calls, agree, by_design=by_design))
+            trace = partial(OperatorCounter, self.work(), backend, wait=True)
+        agree, by_design = self.config.coordination.agree, self.step.inputs.fresh is not None
+        self._flag("varying", late_change(self.operators_seen, trace, self._calls, agree, by_design=by_design))
         self.step.forget()
-        self._undo()
+        self.undo()
         self._moved.close()
 
     def check_again(self) -> None:
         for check in self.checks:
             check.again(compiled=self._warm_up.has_compiled)
 
-    def _work(self, *, eager: bool = False) -> Work:
-        work, slowest = self.step.work(eager=eager), self._config.coordination.slowest
+    def work(self, *, eager: bool = False) -> Work:
+        work, slowest = self.step.work(eager=eager), self.config.coordination.slowest
         if slowest is None:
             return work
         backend, prepare = self._backend, work.prepare
@@ -210,7 +216,7 @@ class Implementation:
 
     @cached_property
     def _timer(self) -> Timer:
-        return self._backend.timer(self._config.timer, self._work(), self._config.sampling.clock)
+        return self._backend.timer(self.config.timer, self.work(), self.config.sampling.clock)
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
@@ -234,7 +240,7 @@ class Implementation:
             if isinstance(self._timer, DeviceTimer):
                 self.host_time = self._timer.host_time
             if self.key:
-                self._undo()
+                self.undo()
             return seconds
 
     @cached_property
@@ -246,30 +252,30 @@ class Implementation:
         return self._moved.enter_context(reallocator([] if stays else held))
 
     def reallocate(self) -> None:
-        self._undo()
+        self.undo()
         self._move()
         vars(self).pop("_timer", None)  # A CUDA graph holds the old addresses.
 
     def operators(self) -> dict[str, float]:
-        times = operator_times(self._work(), self._backend)
-        self._undo()
+        times = operator_times(self.work(), self._backend)
+        self.undo()
         return times
 
     def call_eagerly(self) -> None:
         if self._figures.counts.ops is not None:  # Otherwise it has been found not to run uncompiled.
-            work = self._work(eager=True)
+            work = self.work(eager=True)
             with self._backend.meter.unseen(), work.context(), force_eager():
                 self._backend.wait(work.prepare and work.prepare())
                 self._backend.wait(work.run())
-            self._undo()
+            self.undo()
 
     def facts(self) -> Facts:
-        config, mode = self._config, self._config.mode
+        config, mode = self.config, self.config.mode
         settings = {
             "device": self._backend.id,
             "mode": mode.name,
             "precision": mode.precision.name,
-            "compile": config.compiler,
+            "compile": config.compiler.name,
             "timer": config.timer,
             "grad": mode.grad,
             "deterministic": config.deterministic,
@@ -281,20 +287,26 @@ class Implementation:
         return Facts(self._signature, settings, figures, self._arguments)
 
     def profile(self, stem: Path) -> None:
-        write_profile(self._work(), self._backend, stem)
-        self._undo()
+        write_profile(self.work(), self._backend, stem)
+        self.undo()
 
     def measurement(self, timing: Timing | None) -> Measurement:
-        notes = *self._figures.notes, *(note for check in self.checks for note in check.notes)
-        figures = dataclasses.replace(self._figures, notes=notes)
+        config = self.config
+        figures = dataclasses.replace(
+            self._figures, items=config.items, unit=config.unit, threads=torch.get_num_threads()
+        )
         if timing is None:
             return figures
+        if config.latency:
+            tail = percentile_interval(timing.samples, 99, config.sampling.confidence)
+            figures = dataclasses.replace(figures, p99=percentile(timing.samples, 99), p99_interval=tail)
         timer = vars(self).get("_timer")
         return dataclasses.replace(
             figures,
             median=median(timing.samples),
-            interval=median_interval(timing.samples, self._config.sampling.confidence),
+            interval=median_interval(timing.samples, self.config.sampling.confidence),
             samples=tuple(timing.samples),
+            calls_per_sample=timing.calls,
             flags=(*timing.flags, *figures.flags, *(timer.flags() if isinstance(timer, DeviceTimer) else ())),
         )
 

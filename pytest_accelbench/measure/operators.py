@@ -39,7 +39,8 @@ class OperatorCounter:
         self.elements = 0
         #: The ordinary floating types that were computed in.
         self.dtypes: set[torch.dtype] = set()
-        self._ops = self._flops = 0
+        self._ops = 0
+        self._flops: Counter[torch.dtype] = Counter()
         self._complete = self._all_counted = True
         self._computed: set[torch.device] = set()
         self._touched: set[torch.device] = set()
@@ -66,7 +67,17 @@ class OperatorCounter:
     @property
     def flops(self) -> int | None:
         """FLOPs in matrix products, convolutions and attention. A call with none of them is not counted."""
-        return (self._flops or None) if self._complete and self._all_counted else None
+        return (self._flops.total() or None) if self.counted_all else None
+
+    @property
+    def counted_all(self) -> bool:
+        """Tell whether every heavy operator had a formula for its FLOPs."""
+        return self._complete and self._all_counted
+
+    @property
+    def product_dtype(self) -> torch.dtype | None:
+        """The type in which most of those FLOPs were done."""
+        return self._flops.most_common(1)[0][0] if self._flops else None
 
     def check_device(self, output: object) -> None:
         """Refuse work that the case's timer would not wait for, or that was not done on its device at all."""
@@ -88,8 +99,8 @@ class OperatorCounter:
             return
         self._ops += 1
         name = packet_of(operator).__name__
-        operands = _tensors((*args, *kwargs.values()))
-        tensors = operands + _tensors((result,))
+        operands = tensors_among((*args, *kwargs.values()))
+        tensors = operands + tensors_among((result,))
         devices = {tensor.device for tensor in tensors}
         self._touched |= devices
         self.dispatched[name, tuple(map(_shape, operands or tensors))] += 1
@@ -104,7 +115,7 @@ class OperatorCounter:
         if formula and any(map(_is_sparse, tensors)):  # The formulas go by shape.
             self._all_counted = False
         elif formula and name.startswith("convolution_backward"):
-            self._flops += _convolution_backward_flops(*args)
+            self._flops[args[0].dtype] += _convolution_backward_flops(*args)
         elif formula and namespace != "higher_order":
             self._count_flops(formula, args, kwargs, result)
         elif namespace not in _NO_ARITHMETIC and (namespace != "aten" or _HEAVY.search(name)):
@@ -114,8 +125,8 @@ class OperatorCounter:
         # CUDA's products take an `out_dtype`, which the formulas have no place for.
         operands = [each for each in args if not isinstance(each, torch.dtype)]
         try:
-            self._flops += int(formula(*operands, **kwargs, out_val=result))
-        except (TypeError, ValueError, AssertionError):
+            self._flops[tensors_among(args)[0].dtype] += int(formula(*operands, **kwargs, out_val=result))
+        except (TypeError, ValueError, AssertionError, IndexError):
             self._all_counted = False
 
 
@@ -124,22 +135,22 @@ class Lineage:
 
     def __init__(self, among: Iterable[torch.Tensor], others: Iterable[torch.Tensor]) -> None:
         # What lies behind each piece of memory: `True` for one of `among`, and `False` for one of `others`.
-        self._behind = {_memory(each): {True} for each in among} | {_memory(each): {False} for each in others}
+        self._behind = {memory_of(each): {True} for each in among} | {memory_of(each): {False} for each in others}
         self.product: str | None = None
 
     def seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
-        operands = _tensors((*args, *kwargs.values()))
-        sources = [self._behind.get(_memory(each), set()) for each in operands]
+        operands = tensors_among((*args, *kwargs.values()))
+        sources = [self._behind.get(memory_of(each), set()) for each in operands]
         behind = set().union(*sources)
         name = packet_of(operator).__name__
         factors = set().union(*sources[1:3]) if name in _WITH_A_SUMMAND else behind
         if factors == {True} and _PRODUCT.search(name):
             self.product = self.product or name
-        for tensor in _tensors((result,)):
-            self._behind[_memory(tensor)] = behind
+        for tensor in tensors_among((result,)):
+            self._behind[memory_of(tensor)] = behind
 
 
-def _memory(tensor: torch.Tensor) -> int:
+def memory_of(tensor: torch.Tensor) -> int:
     return address_of(tensor) or id(tensor)
 
 
@@ -149,13 +160,13 @@ def _convolution_backward_flops(upstream: torch.Tensor, given: torch.Tensor, wei
     return 2 * (given if transposed else upstream).numel() * weight.shape[1:].numel() * sum(wanted[:2])
 
 
-def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
+def tensors_among(values: Iterable[Any]) -> list[torch.Tensor]:
     found = []
     for value in values:
         if isinstance(value, torch.Tensor):
             found.append(value)
         elif isinstance(value, list | tuple):
-            found += _tensors(value)
+            found += tensors_among(value)
     return found
 
 

@@ -2,26 +2,27 @@
 
 import dataclasses
 import traceback
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import torch
 
 from .._compat.dynamo import compiled_anew, compiled_calls_unseen, eager_random_numbers, reset_dynamo, uses_dynamo
-from .._util.stats import median_interval
 from ..backends.base import Backend
 from ..errors import AccelError
 from ..results import Measurement
 from .accuracy import Expectation, Reference, host
 from .checks import Check
+from .cold import empty_caches
 from .implementation import Implementation, MeasureConfig
 from .inputs import Arguments, made_by
+from .latency import sample_singly
 from .placing import Placer, modules_in, state_of
+from .ratios import ratio_of
 from .sampling import Facts, Timing, sample
 from .warmup import Compiled
 from .weights import with_weights_of
@@ -29,12 +30,13 @@ from .weights import with_weights_of
 __tracebackhide__ = True
 
 Function = Callable[..., Any]
+#: Times an implementation against something else, once it has been sampled, and adds what it finds.
+Extra = Callable[[Measurement, Implementation], Measurement]
 
 
 @dataclass(frozen=True)
 class Measured:
     measurement: Measurement
-    calls: int
     facts: Facts
     #: What its results were checked against.
     checked: list[str]
@@ -54,6 +56,9 @@ class Pipeline:
     atol: float | None = None
     #: Check against the function's own eager run.
     verify: bool = False
+    #: False leaves out the reference, and lets the implementations of a comparison differ, in their weights too.
+    check: bool = True
+    extras: Sequence[Extra] = ()
     #: False makes one call of each function and takes no figures.
     timed: bool = True
     #: Where to write a key's profile.
@@ -65,7 +70,9 @@ class Pipeline:
 
     def run(self, functions: Mapping[str, Function], given: Arguments) -> dict[str, Measured]:
         precision = self.config.mode.precision
-        if self.config.compiler != "eager":
+        if not self.check:
+            self.reference = None
+        if not self.config.compiler.is_eager:
             reset_dynamo()  # The test may have compiled the same function to get an expected value.
         with (
             compiled_anew(),  # Code that the test has compiled already would show neither its graphs nor its breaks.
@@ -81,12 +88,15 @@ class Pipeline:
             timings = self._sample() if self.timed else {}
             if self.timed:
                 self._each(self._after_samples)
+            measurements = {each.key: each.measurement(timings.get(each.key)) for each in self._remaining()}
+            if self.timed:
+                self._each(partial(self._add_extras, measurements))
             if any(implementation.checks for implementation in self._started):
                 with ExitStack() as stack:
                     for implementation in self._started:  # One may be another's reference.
                         stack.enter_context(implementation.step.rewinder.rewound(self._owned))
                     self._each(Implementation.check_again)
-            results = {each.key: self._result(each, timings.get(each.key)) for each in self._remaining()}
+            results = {each.key: self._result(each, measurements[each.key]) for each in self._remaining()}
         return self._with_speedups(results, next(iter(functions)))
 
     def _remaining(self) -> list[Implementation]:
@@ -101,6 +111,20 @@ class Pipeline:
         if self.profile:
             implementation.profile(self.profile(implementation.key))
         implementation.check_steadiness()
+
+    def _add_extras(self, measurements: dict[str, Measurement], implementation: Implementation) -> None:
+        backend, key = self.config.mode.backend, implementation.key
+        for extra in self.extras:
+            try:
+                with backend.meter.paused(), compiled_calls_unseen():
+                    measurements[key] = extra(measurements[key], implementation)
+            except Exception as error:
+                if error is implementation.error or not backend.is_out_of_memory(error):
+                    raise
+                note = "it lacks a speedup or a roofline, since the work to time it against does not fit in memory"
+                measurements[key] = measurements[key].with_note(note)
+            implementation.step.forget()
+            implementation.undo()
 
     def _placer(self) -> Placer:
         mode = self.config.mode
@@ -125,10 +149,10 @@ class Pipeline:
                 if self.reference is not None and not expectation:
                     reference = self.reference if donor is not None else with_weights_of(weighted, self.reference)
                     baseline = expectation = self._expect("the reference", self._placer()(reference), placed)
-                elif not expectation and key != list(functions)[-1]:
+                elif self.check and not expectation and key != list(functions)[-1]:
                     baseline = self._expect(repr(key), fn, placed)
                 weights = donor
-                if donor is None and comparing and any(modules_in(function)):
+                if self.check and donor is None and comparing and any(modules_in(function)):
                     weights = Placer(None, None, always_copy=True)(function)  # As they are before any step.
 
                 fresh = self.setup and (lambda: self._placer()(self._arguments()))
@@ -137,13 +161,15 @@ class Pipeline:
                 if baseline:
                     stored, is_own = self.reference is not None, baseline is not expectation
                     implementation.checks.append(check(baseline, known=known, may_be_stored=stored, is_own=is_own))
-                if self.verify and (self.config.compiler != "eager" or mode.backend.device_type != "cpu"):
+                if self.verify and (not self.config.compiler.is_eager or mode.backend.device_type != "cpu"):
                     implementation.checks.append(check(self._own_eager_run(fn, placed)))
                 self._start(implementation, placer)
                 expectation, donor = baseline, weights
 
     def _start(self, implementation: Implementation, placer: Placer) -> None:
         self._started.append(implementation)
+        if self.config.compiler.cold and self.timed:  # Anew for each, or one would find the kernels of another.
+            self._stack.enter_context(empty_caches())
         self._stack.callback(implementation.close, self._owned)
         if any(check.expectation.is_random for check in implementation.checks) and uses_dynamo():
             self._stack.enter_context(eager_random_numbers())
@@ -152,7 +178,7 @@ class Pipeline:
             implementation.first()
         if self.timed:
             implementation.warm(self._compiled)
-            if self._random and "inductor" in implementation.compiler:
+            if self._random and "inductor" in (self.config.compiler.backend, *implementation.compiler.split("+")):
                 implementation.settings["fallback_random"] = True
 
     def _expect(self, label: str, fn: Function, placed: Arguments, on: Backend | None = None) -> Expectation:
@@ -167,7 +193,7 @@ class Pipeline:
                 if not on_host.is_random:  # The host draws other numbers than the device.
                     return on_host
             except (RuntimeError, TypeError, ValueError) as error:
-                if self.config.compiler == "eager":
+                if self.config.compiler.is_eager:
                     raise AccelError(
                         f"--accel-verify cannot run this call on cpu ({error}). Give it using(reference=...)."
                     ) from error
@@ -178,7 +204,12 @@ class Pipeline:
         while remaining := self._remaining():
             try:
                 with self.config.mode.backend.meter.paused(), compiled_calls_unseen():
-                    timings = (coordination.directed or sample)(remaining, sampling, coordination)
+                    if coordination.directed:
+                        timings = coordination.directed(remaining, sampling, coordination)
+                    if self.config.latency:  # The gate's slices are batches, so they cannot stand in for this.
+                        timings = sample_singly(remaining, sampling, coordination)
+                    elif not coordination.directed:
+                        timings = sample(remaining, sampling, coordination)
             except BaseException as error:
                 culprit = next((implementation for implementation in remaining if implementation.error is error), None)
                 if culprit is None:
@@ -189,10 +220,11 @@ class Pipeline:
                 return {implementation.key: timing for implementation, timing in zip(remaining, timings, strict=True)}
         return {}
 
-    def _result(self, implementation: Implementation, timing: Timing | None) -> Measured:
+    def _result(self, implementation: Implementation, measurement: Measurement) -> Measured:
+        for note in (note for check in implementation.checks for note in check.notes):
+            measurement = measurement.with_note(note)
         return Measured(
-            implementation.measurement(timing),
-            timing.calls if timing else 1,
+            measurement if self.check or implementation.checks else measurement.with_flag("unchecked"),
             implementation.facts(),
             [check.expectation.label for check in implementation.checks if not check.is_own],
             implementation.compiler,
@@ -216,8 +248,7 @@ class Pipeline:
             return results
         baseline = results[first].measurement.samples
         for key, result in results.items():
-            ratios = [theirs / ours for theirs, ours in zip(baseline, result.measurement.samples, strict=False)]
-            interval = median_interval(ratios, self.config.sampling.confidence)
-            measurement = dataclasses.replace(result.measurement, speedup=median(ratios), speedup_interval=interval)
+            speedup, interval = ratio_of(baseline, result.measurement.samples, self.config.sampling.confidence)
+            measurement = dataclasses.replace(result.measurement, speedup=speedup, speedup_interval=interval)
             results[key] = dataclasses.replace(result, measurement=measurement)
         return results

@@ -60,6 +60,11 @@ class Facts:
         return self.settings == PLAIN
 
 
+class Timed(Protocol):
+    @property
+    def time(self) -> Callable[[int], float]: ...
+
+
 class Timeable(Protocol):
     """Something that is warm and ready to be timed."""
 
@@ -104,7 +109,7 @@ class Coordination:
     def agree(self, value: float) -> float:
         return self.slowest(value) if self.slowest else value
 
-    def time(self, target: Timeable, calls: int) -> float:
+    def time(self, target: Timed, calls: int) -> float:
         """Take one sample. Ranks start it together, and the slowest rank is the sample."""
         self.agree(0.0)
         seconds = target.time(calls)
@@ -129,7 +134,7 @@ def undisturbed(sampling: SamplingConfig) -> Iterator[None]:
 
 
 def calibrate(
-    target: Timeable, sampling: SamplingConfig, coordination: Coordination, now: Callable[[], float] = time.perf_counter
+    target: Timed, sampling: SamplingConfig, coordination: Coordination, now: Callable[[], float] = time.perf_counter
 ) -> tuple[int, float]:
     """Return how many calls make a sample, and about how long one call takes."""
     wanted = max(sampling.min_time, _SAMPLE_TIME)
@@ -148,12 +153,13 @@ def calibrate(
 
 
 def sample(
-    targets: Sequence[Timeable],
+    targets: Sequence[Timed],
     sampling: SamplingConfig,
     coordination: Coordination,
     now: Callable[[], float] = time.perf_counter,
+    is_settled: Callable[[Sequence[list[float]]], bool] | None = None,
 ) -> list[Timing]:
-    """Sample the targets in turn until each median is known well enough, or the time is spent."""
+    """Sample the targets in turn until each median is known well enough, or `is_settled`, or the time is spent."""
     order = random.Random(0)  # The same on every rank.
     with coordination.alone(), undisturbed(sampling):
         sized = [calibrate(target, sampling, coordination, now) for target in targets]
@@ -173,7 +179,7 @@ def sample(
             if spent >= budget:
                 break
             if spent >= budget * _LEAST_SHARE and rounds >= next_look:
-                if not any(_flags(samples, sampling) for samples in series):
+                if is_settled(series) if is_settled else not any(flags_of(samples, sampling) for samples in series):
                     break
                 next_look = rounds + max(1, rounds // 4)
     return [timing(samples, calls, sampling) for samples, (calls, _) in zip(series, sized, strict=True)]
@@ -182,10 +188,10 @@ def sample(
 def timing(samples: list[float], calls: int, sampling: SamplingConfig) -> Timing:
     if not min(samples) > 0:
         raise AccelError("The timer read zero during a sample. Check the benchmark's timer=, or raise min_time.")
-    return Timing(samples, calls, _flags(samples, sampling))
+    return Timing(samples, calls, flags_of(samples, sampling))
 
 
-def _flags(samples: list[float], sampling: SamplingConfig) -> tuple[str, ...]:
+def flags_of(samples: list[float], sampling: SamplingConfig) -> tuple[str, ...]:
     low, high = median_interval(samples, sampling.confidence)
     centre = median(samples)
     unsettled = len(samples) < 3 or max(centre - low, high - centre) > sampling.precision * centre

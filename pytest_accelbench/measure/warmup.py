@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from .._compat.dynamo import compiled_calls_seen, compiled_code_of, compiles_on_demand
+from .._compat.inductor import cache_hits
 from ..backends.counters import Counters, of_kind
 from ..backends.work import Work
 from ..errors import AccelError
@@ -52,7 +53,7 @@ class WarmUp:
         self._backend = recorder.backend
         self._compiler = compiler
         self._coordination = coordination
-        self._start = recorder.read()
+        self._start, self._hits = recorder.read(), cache_hits()
         self._compiling: list[float] = []
         self._shares = False
 
@@ -69,6 +70,11 @@ class WarmUp:
     @property
     def has_compiled(self) -> bool:
         return bool(self._compiling) or self._shares
+
+    @property
+    def was_cached(self) -> bool:
+        """Tell whether Inductor has loaded a graph from its cache, in place of compiling it."""
+        return cache_hits() > self._hits
 
     def check_compiled(self) -> None:
         seen = self._recorder.read() - self._start

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from .._util.units import format_time
-from ..measure.figures import FIGURES, TIME, Figure
+from .._util.units import format_quantity, format_time
+from ..measure.figures import FIGURES, RATIO, SHARE, TIME, Figure
 from ..results import Interval
+from . import speedups
 from .runs import CaseResult, Run
 from .schema import Judgement
 
@@ -16,6 +17,7 @@ TWO_TIMES = (
     "These figures are from the gate's first pair of processes alone. A verdict's time for now is the base's, over "
     "all pairs, with the paired change applied, so the two differ by the machine's drift."
 )
+SPEEDUP_TITLES = ("speedup", "cases", "geometric mean", "best", "worst")
 
 
 def printable(text: str) -> str:
@@ -44,11 +46,22 @@ def reason(gate: Judgement) -> str:
     return gate.reason if gate.verdict.needs_reason or gate.second_chance else ""
 
 
-def _margin(centre: float | None, interval: Interval | None) -> str:
+def _margin(centre: float, interval: Interval | None, show: Callable[[float], str]) -> str:
     if not (centre and interval):
         return ""
     margin = max(centre - interval[0], interval[1] - centre) / centre  # The wider side.
+    if margin > 0.5:  # So wide an interval is lopsided, and ± would reach below zero.
+        return f" ({show(interval[0])} to {show(interval[1])})"
     return f" ±{margin:.1%}" if margin < 0.0995 else f" ±{margin:.0%}"
+
+
+def share(case: CaseResult) -> str:
+    """Return a case's share of the peak, and which peak. A ± would be a percentage of a percentage."""
+    value, ends = case.figures.get("share_of_peak"), case.intervals.get("share_of_peak")
+    if value is None:
+        return ""
+    is_wide = ends and ends[1] - ends[0] > value / 2
+    return f"{' to '.join(map(SHARE.show, ends)) if ends and is_wide else SHARE.show(value)} {case.bound or ''}".strip()
 
 
 def _figure(figure: Figure, case: CaseResult) -> str:
@@ -57,7 +70,19 @@ def _figure(figure: Figure, case: CaseResult) -> str:
         return ""
     if figure is not TIME and interval == (1, 1):  # The first of a comparison, against itself.
         interval = None
-    return figure.unit.show(value) + _margin(value, interval)
+    text = figure.unit.show(value)
+    match figure.name:
+        case "mean" if "p99" not in case.figures:  # It is saved for every row, and shown where the tail is asked for.
+            return ""
+        case "throughput":
+            return f"{text} {case.unit or 'items'}/s"
+        case "share_of_peak":
+            return share(case)
+    return text + _margin(value, interval, figure.unit.show)
+
+
+def _tracked(name: str, case: CaseResult) -> str:
+    return format_quantity(case.tracked[name].value, case.tracked[name].unit) if name in case.tracked else ""
 
 
 class Column(NamedTuple):
@@ -65,18 +90,39 @@ class Column(NamedTuple):
     text: Callable[[CaseResult], str]
     #: The figure that it shows, unless it shows words.
     figure: Figure | None = None
+    #: It shows the user's own figure of that title.
+    is_tracked: bool = False
+
+    def value(self, case: CaseResult) -> float | None:
+        if self.is_tracked:
+            return case.tracked[self.title].value if self.title in case.tracked else None
+        return case.figures.get(self.figure.name) if self.figure else None
 
 
 WARNINGS = Column("warnings", lambda case: ", ".join(case.warnings))
-COLUMNS = (*(Column(figure.title, partial(_figure, figure), figure) for figure in FIGURES if figure.title), WARNINGS)
+_OURS = [Column(figure.title, partial(_figure, figure), figure) for figure in FIGURES if figure.title]
 _VERDICT = Column(
     "verdict", lambda it: f"{it.gate.label} {it.gate.worse or change(it.gate.change, None)}" if it.gate else ""
 )
 
 
 def columns_for(cases: Sequence[CaseResult]) -> list[Column]:
-    """Return the columns that are not empty throughout."""
-    return [column for column in COLUMNS if any(map(column.text, cases))]
+    """Return the columns that are not empty throughout. A thread count that all share is left to a remark."""
+    names = dict.fromkeys(name for case in cases for name in case.tracked)
+    columns = [*_OURS, *(Column(name, partial(_tracked, name), is_tracked=True) for name in names), WARNINGS]
+    if len({case.figures.get("threads") for case in cases} - {None}) < 2:
+        columns = [column for column in columns if column.title != "threads"]
+    return [column for column in columns if any(map(column.text, cases))]
+
+
+def speedup_rows(run: Run) -> list[list[str]]:
+    """Return the summaries of a run's speedups, under `SPEEDUP_TITLES`. One case is neither best nor worst."""
+    names, show, rows = short_names(run.cases), RATIO.show, []
+    for each in speedups.of(run):
+        mean = f"{show(each.mean)} ({' to '.join(map(show, each.interval))})"
+        ends = [f"{show(it.value)} {names[it.case.id]}" if each.speedups[1:] else "" for it in (each.best, each.worst)]
+        rows.append([each.label, str(len(each.speedups)), mean, *ends])
+    return rows
 
 
 def short_names(cases: Sequence[CaseResult]) -> dict[str, str]:
@@ -109,7 +155,7 @@ def against(first: CaseResult | None, case: CaseResult | None) -> str:
 def side_by_side(runs: Sequence[Run]) -> Iterator[tuple[str, list[tuple[CaseResult, list[str]]]]]:
     """Yield a table for each figure: its title, and for each case a cell from each run."""
     rows = matched(runs)
-    for column in (_VERDICT, *COLUMNS):
+    for column in (_VERDICT, *columns_for([case for run in runs for case in run.cases])):
         table = []
         for row in rows:
             cells = [column.text(case).strip() if case else "" for case in row]

@@ -15,7 +15,7 @@ from ..results import SCHEMA, Row
 from ..workers.payload import Payload
 from . import files, records, summary
 from .cells import printable
-from .runs import Run, read_case, read_run
+from .runs import Run, read_case, read_run, remarks
 from .schema import Judgement, RunInfo
 
 _FAILURES_NAMED = 10
@@ -28,6 +28,7 @@ class Collector:
         self._config = config
         self._notes: dict[str, None] = {}
         self._pending: dict[tuple[str, object], Sequence[Row]] = {}
+        self._untimed: list[Row] = []
         self._failed: dict[str, None] = {}
         self._has_figures = False
         self._reached_tests = False
@@ -55,8 +56,12 @@ class Collector:
         """Take all that the gate found, by id. Some cases, such as removed ones, will have no row to carry it."""
         self._notes[f"base: {base}"] = None
         self._verdicts, self._gate_notes = verdicts, notes
-        for name, extra_info in pytest_benchmark.extra_infos(self._config).items():
+        for name, extra_info in self.extra_infos().items():
             self._attach_verdict(name, extra_info)
+
+    def extra_infos(self) -> dict[str, dict[str, Any]]:
+        """Return the `extra_info` of every row so far, by id."""
+        return {row.fullname: row.extra_info for row in self._untimed} | pytest_benchmark.extra_infos(self._config)
 
     def add_problem(self, text: str) -> None:
         self._gate_problems.append(text)
@@ -93,6 +98,8 @@ class Collector:
     def _store(self, row: Row) -> None:
         self._attach_verdict(row.fullname, row.extra_info)
         pytest_benchmark.store(self._config, row)
+        if not row.samples:
+            self._untimed.append(row)
         self._has_figures |= "accelbench" in row.extra_info
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
@@ -109,7 +116,8 @@ class Collector:
             output_json["accelbench"] = self._about_the_run(output_json["benchmarks"])
 
     def _about_the_run(self, entries: Sequence[dict[str, Any]]) -> Any:
-        verdicts, rows = self._verdicts or {}, {entry["fullname"] for entry in entries}
+        untimed = [{"fullname": it.fullname, "params": it.params, "extra_info": it.extra_info} for it in self._untimed]
+        verdicts, rows = self._verdicts or {}, {entry["fullname"] for entry in (*entries, *untimed)}
         red = [GATE_ID, *(name for name, gate in verdicts.items() if gate.fails)]
         failed = [test for test in self._failed if not any(f"{name}::".startswith(f"{test}::") for name in red)]
         problems = [*self._gate_problems, *(f"failed: {test}" for test in failed[:_FAILURES_NAMED])]
@@ -119,11 +127,12 @@ class Collector:
             problems.append("failed: --benchmark-compare-fail")
         if self._status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED):
             problems.append("The run was cut short, so these results are incomplete.")
-        if not (entries or verdicts or problems):
+        if not (rows or verdicts or problems):
             problems.append("Nothing was measured.")
         rowless = {name: gate for name, gate in verdicts.items() if name not in rows}
         passed = self._status == pytest.ExitCode.OK and not problems
-        return msgspec.to_builtins(RunInfo(SCHEMA, passed, tuple(problems), tuple(self._gate_notes), rowless))
+        info = RunInfo(SCHEMA, passed, tuple(problems), tuple(self._gate_notes), rowless, tuple(untimed))
+        return msgspec.to_builtins(info)
 
     def _run(self) -> Run:
         # Not a cached property: pytest 8 reads a plugin's attributes as it is registered.
@@ -153,6 +162,7 @@ class Collector:
         if gated or (self._has_figures and not config.getoption("benchmark_quiet")):
             run = self._run()
             lines += summary.tables(run, verbose=config.get_verbosity() > 0)
+            lines += [line for remark in remarks(run.cases) if not gated for line in summary.wrap(remark)]
             lines += summary.wrap(run.tally) if run.judged else ()
             lines += [line for problem in self._gate_problems for line in summary.wrap(problem, red=True)]
             if not self._keeps_their_table:
@@ -166,6 +176,7 @@ class Collector:
 def _properties(row: Row) -> list[tuple[str, object]]:
     if "accelbench" not in row.extra_info:
         return []
-    case = read_case({**vars(row), "stats": {"median": median(row.samples), "data": row.samples}})
+    stats = row.samples and {"median": median(row.samples), "data": row.samples}
+    case = read_case({**vars(row), "stats": stats}, timed=bool(stats))
     prefix = f"accelbench.{printable(case.implementation)}." if case.implementation else "accelbench."
-    return [(prefix + name, value) for name, value in records.flat(case).items() if value is not None]
+    return [(prefix + printable(name), value) for name, value in records.flat(case).items() if value is not None]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jinja2
 
 from ..results import Interval
-from . import cells, sweeps
+from . import cells, charts, rooflines, sweeps
 from .runs import CaseResult, Run
 
 _BINS = 40
@@ -93,8 +93,8 @@ def _rows(runs: Sequence[Run]) -> Iterator[TableRow]:
     for row in cells.matched(runs):
         beside = [case for case in row if case]
         for run, case in zip(runs, row, strict=True):
-            if case and case.median is not None:
-                ratio = case.median / row[0].median if row[0] and row[0].median else None
+            if case and (case.median is not None or case.tracked):
+                ratio = case.median / row[0].median if case.median and row[0] and row[0].median else None
                 yield TableRow(run, case, ratio, cells.against(row[0], case), _distribution(case, beside))
 
 
@@ -113,7 +113,9 @@ def render(runs: Sequence[Run]) -> str:
         names=cells.short_names([case for run in runs for case in run.cases]),
         columns=cells.columns_for([case for run in runs for case in run.cases]),
         charts=[(sweep, sweeps.chart(sweep)) for sweep in sweeps.find(runs)],
-        colours=sweeps.COLOURS,
+        rooflines=[(roofline, rooflines.chart(roofline)) for roofline in rooflines.find(runs)],
+        colours=charts.COLOURS,
+        bound_colours=rooflines.COLOURS,
         cells=cells,
         Scale=Scale,
     )

@@ -6,8 +6,11 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
+
 from ..measure.figures import FIGURES
 from ..results import SCHEMA
+from . import speedups
 from .cells import headline, printable
 from .runs import CaseResult, Run
 
@@ -27,19 +30,22 @@ def record(case: CaseResult) -> dict[str, Any]:
     return values | {
         "headline": (gate and headline(gate)) or None,
         "second_chance": str(gate.second_chance) if gate and gate.second_chance else None,
+        "unit": case.unit,
+        "bound": case.bound,
+        "tracked": msgspec.to_builtins(case.tracked),
     }
 
 
 def flat(case: CaseResult) -> dict[str, Any]:
-    """Return the record with each interval as two values."""
+    """Return the record with each interval as two values, and each tracked figure under its own name."""
     values = {}
     for name, value in record(case).items():
         if name.endswith("interval"):
             stem = name.removesuffix("interval") or "change_"
             values[f"{stem}low"], values[f"{stem}high"] = value or (None, None)
-        else:
+        elif name != "tracked":
             values[name] = value
-    return values
+    return values | {name: each.value for name, each in case.tracked.items() if name not in values}
 
 
 def _worst_first(run: Run) -> list[CaseResult]:
@@ -60,6 +66,7 @@ def as_json(runs: Sequence[Run]) -> str:
         "headline": "; ".join(run.headline for run in runs),
         "not_compared": sum(not gate.verdict.compared for run in runs for _, gate in run.judged),
         "problems": [problem for run in runs for problem in run.problems],
+        "speedups": [{"run": run.source or None, **each.record()} for run in runs for each in speedups.of(run)],
         "cases": [
             {"id": case.id, "run": run.source or None, **record(case)} for run in runs for case in _worst_first(run)
         ],
@@ -77,7 +84,8 @@ def _cell(value: object) -> object:
 def as_csv(runs: Sequence[Run]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)  # Quotes keep an id whole where ";" is the separator.
-    writer.writerow(["id", "run", *flat(CaseResult(""))])
-    for run in runs:
-        writer.writerows(map(_cell, [case.id, run.source, *flat(case).values()]) for case in _worst_first(run))
+    rows = [(case.id, run.source, flat(case)) for run in runs for case in _worst_first(run)]
+    names = dict.fromkeys([*flat(CaseResult("")), *(name for *_, values in rows for name in values)])
+    writer.writerow(map(_cell, ["id", "run", *names]))
+    writer.writerows(map(_cell, [id_, source, *map(values.get, names)]) for id_, source, values in rows)
     return text.getvalue()

@@ -1,7 +1,7 @@
 """A run as every report sees it, read from pytest-benchmark's JSON. A live run takes the same way as a saved one."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -9,13 +9,16 @@ from typing import Any
 
 import msgspec
 
-from .._util.stats import median_interval
+from .._util.stats import median_interval, spread
 from .._util.units import counted
 from ..errors import BadValue
 from ..measure.figures import FIGURES, TIME
 from ..results import Interval
 from . import schema
 from .schema import Judgement
+
+# The machine's speed may move by this much without a remark.
+_STEADY = 0.05
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,18 @@ class CaseResult:
     inputs: str | None = None
     #: The hardware and software. Only `accelbench` rows have it.
     device: str | None = None
+    #: Its device, mode and compile backend.
+    axes: tuple[str, str, str] = ("", "", "")
+    #: Its `speedup` is over its own eager run, and not over the first of a comparison.
+    over_eager: bool = False
+    #: What its throughput counts.
+    unit: str | None = None
+    bound: str | None = None
+    peak_dtype: str | None = None
+    #: The seconds that a fixed piece of work took on the host, just after the samples.
+    pace: float | None = None
+    #: The user's own figures, by name.
+    tracked: Mapping[str, schema.TrackedInfo] = field(default_factory=dict)
 
     @property
     def median(self) -> float | None:
@@ -79,7 +94,7 @@ class Run:
 
     @property
     def measured(self) -> list[CaseResult]:
-        return [case for case in self.cases if case.median is not None]
+        return [case for case in self.cases if case.median is not None or case.tracked]
 
     @property
     def judged(self) -> list[tuple[CaseResult, Judgement]]:
@@ -116,17 +131,17 @@ def _device(info: schema.RowInfo, where: str) -> str:
     return f"{name}: {info.device_name or 'unknown'}; {versions}"
 
 
-def read_case(entry: object, where: str = "an entry") -> CaseResult:
+def read_case(entry: object, where: str = "an entry", *, timed: bool = True) -> CaseResult:
     if isinstance(entry, dict) and isinstance(entry.get("fullname"), str):
         where = entry["fullname"]
-    row = schema.decode(entry, schema.Entry, where)
-    ours, stats = schema.ours_in(row.extra_info, where), row.stats
+    row = schema.decode(entry, schema.TimedEntry if timed else schema.Entry, where)
+    ours, stats = schema.ours_in(row.extra_info, where), row.stats if isinstance(row, schema.TimedEntry) else None
     info, saved = schema.decode(ours, schema.RowInfo, where), schema.decode(ours, schema.RowFigures, where)
     figures = {figure.name: getattr(saved.counts if figure.is_count else saved, figure.name) for figure in FIGURES}
     intervals = {figure.name: getattr(saved, figure.interval) for figure in FIGURES if figure.interval}
     is_ours = TIME.name in ours
-    figures[TIME.name] = stats.median
-    if not intervals[TIME.name] and len(stats.data) > 1:
+    figures[TIME.name] = stats and stats.median
+    if stats and not intervals[TIME.name] and len(stats.data) > 1:
         intervals[TIME.name] = median_interval(stats.data)
     warnings = {"over budget": info.budget == "exceeded", "compile cached": is_ours and saved.compile_time is None}
     return CaseResult(
@@ -135,11 +150,18 @@ def read_case(entry: object, where: str = "an entry") -> CaseResult:
         params=row.params or {},
         figures={name: value for name, value in figures.items() if value is not None},
         intervals={name: ends for name, ends in intervals.items() if ends},
-        samples=stats.data,
-        quartiles=None if stats.q1 is None or stats.q3 is None else (stats.q1, stats.q3),
-        warnings=(*(text for text, applies in warnings.items() if applies), *info.flags),
+        samples=stats.data if stats else (),
+        quartiles=None if not stats or stats.q1 is None or stats.q3 is None else (stats.q1, stats.q3),
+        warnings=tuple(dict.fromkeys([*(text for text, applies in warnings.items() if applies), *info.flags])),
         inputs=info.inputs,
-        device=_device(info, where) if is_ours else None,
+        device=_device(info, where) if is_ours or info.tracked else None,
+        axes=(info.device or "", info.mode or "", info.compile or ""),
+        over_eager=info.over_eager,
+        unit=info.unit,
+        bound=info.bound,
+        peak_dtype=info.peak_dtype,
+        pace=info.pace,
+        tracked=info.tracked,
     )
 
 
@@ -152,11 +174,26 @@ def _origin(top: schema.Document) -> str:
     return ", ".join(parts)
 
 
+def remarks(cases: Sequence[CaseResult]) -> list[str]:
+    """Return what holds for all the rows: the thread count, and how far the machine's own speed moved."""
+    paces: dict[float, list[float]] = {}
+    for case in (case for case in cases if "threads" in case.figures):
+        paces.setdefault(case.figures["threads"], []).extend(filter(None, [case.pace]))
+    lines = [f"torch used {counted(int(*paces), 'thread')}"] if len(paces) == 1 else []
+    if (moved := max(map(spread, paces.values()), default=0)) > _STEADY:
+        lines.append(
+            f"The machine's own speed moved by {moved:.0%} during this run, which no row's ± includes. To compare "
+            "rows, use accelbench.compare() or --accel-speedup, which time in turn. To compare commits, use the gate."
+        )
+    return lines
+
+
 def read_run(document: Mapping[str, Any], source: str = "") -> Run:
     """Raise `BadValue`, with the rest of a sentence about the file, if it cannot be read whole."""
     top = schema.decode(document, schema.Document, "its outline")
     info = schema.decode(schema.ours_in(top, "its accelbench key"), schema.RunInfo, "its accelbench key")
     cases = [read_case(entry, f"entry {number}") for number, entry in enumerate(top.benchmarks, 1)]
+    cases += [read_case(entry, "an untimed entry", timed=False) for entry in info.untimed]
     cases += [CaseResult(name, _failing_as_due(gate)) for name, gate in info.verdicts.items()]
     cpu = (top.machine_info and top.machine_info.cpu) or {}
     devices = dict.fromkeys(case.device for case in cases if case.device) or [str(cpu.get("brand_raw") or "")]
@@ -164,7 +201,7 @@ def read_run(document: Mapping[str, Any], source: str = "") -> Run:
     return Run(
         cases=tuple(cases),
         source=source,
-        notes=tuple(filter(None, [_origin(top), *devices, *bases, *info.notes])),
+        notes=tuple(filter(None, [_origin(top), *devices, *bases, *info.notes, *remarks(cases)])),
         problems=info.problems,
         passed=False if any(case.gate and case.gate.fails for case in cases) else info.passed,
     )

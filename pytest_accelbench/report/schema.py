@@ -3,7 +3,7 @@
 Unknown keys are ignored, and all but a few may be absent, so that a file of any release opens.
 """
 
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -54,15 +54,30 @@ class Judgement(Struct, frozen=True):
         return f"{self.verdict} (accepted)" if self.accepted else str(self.verdict)
 
 
+class TrackedInfo(Struct, frozen=True):
+    value: Annotated[float, Meta(gt=-1e150, lt=1e150)]
+    better: Literal["higher", "lower"] | None = None
+    unit: str = ""
+
+
 class RowInfo(Struct):
     """A row's `extra_info["accelbench"]`, but for its figures."""
 
     device: str | None = None
+    mode: str | None = None
+    compile: str | None = None
     device_name: str | None = None
     emulated: bool | None = None
     versions: dict[str, Any] = {}
     inputs: str | None = None
     flags: tuple[str, ...] = ()
+    #: Its `speedup` is over its own eager run, and not over the first of a comparison.
+    over_eager: bool = False
+    unit: str | None = None
+    bound: str | None = None
+    peak_dtype: str | None = None
+    pace: Amount | None = None
+    tracked: dict[str, TrackedInfo] = {}
     budget: str | None = None
     gate: Judgement | None = None
 
@@ -109,9 +124,12 @@ class Extensible(Struct):
 
 class Entry(Struct):
     fullname: str
-    stats: Stats
     params: dict[str, Any] | None = None
     extra_info: Extensible | None = None
+
+
+class TimedEntry(Entry, kw_only=True):
+    stats: Stats
 
 
 class RunInfo(Struct):
@@ -123,6 +141,8 @@ class RunInfo(Struct):
     notes: tuple[str, ...] = ()
     #: The gate's findings for ids that have no row.
     verdicts: dict[str, Judgement] = {}
+    #: Entries that have tracked figures and no `stats`, which pytest-benchmark's own list has no place for.
+    untimed: tuple[Any, ...] = ()
 
 
 class Machine(Struct):

@@ -1,7 +1,7 @@
 """The terminal summary, within 100 columns. A name that is too long gets a line of its own, and is never cut."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,6 +12,8 @@ from .runs import CaseResult, Run
 WIDTH = 100
 _GAP = "  "
 _MOST_ALIKE = 10
+# With less room than this for names, which then get lines of their own, a table is split.
+_LEAST_NAME = 4
 
 
 class Line(NamedTuple):
@@ -31,9 +33,9 @@ class _Table:
         sizes = [[len(cells.printable(cell)) for cell in column] for column in zip(header, *rows, strict=True)]
         self._name = name
         self._widths = {at: max(column) for at, column in enumerate(sizes) if at == name or any(column[1:])}
-        room = WIDTH - sum(width + len(_GAP) for at, width in self._widths.items() if at != name)
+        self.room = room = WIDTH - sum(width + len(_GAP) for at, width in self._widths.items() if at != name)
         self.fits = self._widths[name] <= room
-        self._widths[name] = max(min(room, 4), max((size for size in sizes[name] if size <= room), default=0))
+        self._widths[name] = max(min(room, _LEAST_NAME), max((size for size in sizes[name] if size <= room), default=0))
 
     def lines(self, row: Sequence[str], *, red: bool = False) -> Iterator[Line]:
         padded = [cells.printable(row[at]).ljust(width) for at, width in self._widths.items()]
@@ -62,22 +64,51 @@ class _ByTest:
 
 
 def figures(run: Run) -> Iterator[Line]:
-    def laid_out(shown: Sequence[cells.Column]) -> _ByTest:
-        return _ByTest(["", *(each.title for each in shown)], [(it, [each.text(it) for each in shown]) for it in cases])
-
+    """Yield one table, with shorter headings if it is too wide. What still does not fit goes into another below."""
     if not (cases := run.measured):
         return
-    if (in_full := laid_out(cells.COLUMNS)).table.fits:
-        yield from in_full
+
+    def laid_out(shown: Sequence[cells.Column]) -> _ByTest:
+        rows = [(case, [each.text(case) for each in shown]) for case in cases]
+        return _ByTest(["", *(each.title for each in shown)], [row for row in rows if any(row[1])])
+
+    columns = cells.columns_for(cases)
+    if laid_out(columns).table.fits:
+        yield from laid_out(columns)
         return
-    yield from laid_out([_shorter(column) for column in cells.COLUMNS])
-    yield from wrap(", ".join(sorted({f"{warning[:1]}: {warning}" for case in cases for warning in case.warnings})))
+    letters = _letters(sorted({warning for case in cases for warning in case.warnings}))
+    columns = [_shorter(column, letters) for column in columns]
+    if letters and laid_out(columns).table.room < _LEAST_NAME:  # The warnings stay beside the times.
+        columns.insert(1, columns.pop())
+    while columns:
+        count = next((n for n in range(len(columns), 1, -1) if laid_out(columns[:n]).table.room >= _LEAST_NAME), 1)
+        yield from laid_out(columns[:count])
+        columns = columns[count:]
+    yield from wrap(", ".join(f"{letter}: {warning}" for warning, letter in letters.items()))
 
 
-def _shorter(column: cells.Column) -> cells.Column:
+def _letters(warnings: Sequence[str]) -> dict[str, str]:
+    """Give each warning its initial or, if an earlier one has that, another of its letters."""
+    letters: dict[str, str] = {}
+    for warning in warnings:
+        free = (each for each in warning[:1] + warning.upper() if each not in (" ", *letters.values()))
+        letters[warning] = next(free, "?")
+    return letters
+
+
+def _shorter(column: cells.Column, letters: Mapping[str, str]) -> cells.Column:
     if column is cells.WARNINGS:
-        return cells.Column("!", lambda case: "".join(warning[:1] for warning in case.warnings))
+        return cells.Column("!", lambda case: "".join(letters[warning] for warning in case.warnings))
     return column._replace(title=(column.figure and column.figure.short_title) or column.title)
+
+
+def speedups(run: Run) -> Iterator[Line]:
+    if rows := cells.speedup_rows(run):
+        yield Line("")
+    for label, count, mean, best, worst in rows:
+        yield from wrap(f"{label}: {mean}" + (f", the geometric mean of {count} cases" if best else ""))
+        if best:
+            yield from [*wrap(f"best  {best}", _GAP), *wrap(f"worst {worst}", _GAP)]
 
 
 def verdicts(run: Run, *, verbose: bool = True) -> Iterator[Line]:
@@ -119,6 +150,9 @@ def _side_by_side(runs: Sequence[Run]) -> Iterator[Line]:
             part = [(case, row[at : at + step]) for case, row in rows if any(row[at : at + step])]
             if part:
                 yield from _ByTest([title, *names[at : at + step]], part)
+    for run in runs:
+        if lines := list(speedups(run)):
+            yield from [lines[0], *wrap(f"{run.name}:"), *lines[1:]]
     yield from [Line(""), *wrap(cells.NO_VERDICT)]
 
 
@@ -126,6 +160,7 @@ def tables(run: Run, *, verbose: bool) -> Iterator[Line]:
     """Under the gate, the verdicts take the place of the figures."""
     if verbose or not run.judged:
         yield from figures(run)
+        yield from speedups(run)
     if verbose and run.judged and run.measured:
         yield from wrap(cells.TWO_TIMES)
     yield from verdicts(run, verbose=verbose)

@@ -1,24 +1,19 @@
-"""Find the tests that sweep a size, and chart their time against it."""
+"""Find the tests that sweep a size, and chart their time, and what they track, against it."""
 
-import base64
-import io
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-import matplotlib.style
-from matplotlib.colors import TABLEAU_COLORS
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator
+from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter
 
-from .._util.units import format_time
+from .._util.units import format_quantity, format_time
+from . import charts
 from .cells import printable
+from .charts import COLOURS
 from .runs import CaseResult, Run
-
-#: A chart has one line of each at most. The page writes the legend, so that a long label can wrap.
-COLOURS = list(TABLEAU_COLORS.values())
-_STYLE = {"text.parse_math": False, "svg.fonttype": "none", "svg.hashsalt": "", "font.size": 9}
 
 
 class Sweep(NamedTuple):
@@ -26,6 +21,8 @@ class Sweep(NamedTuple):
     axis: str
     #: Each line's label, and its cases by size.
     lines: list[tuple[str, dict[float, CaseResult]]]
+    #: The figure of the user's that it shows, in place of the time.
+    tracked: str = ""
 
 
 def _size(value: Any) -> float | None:
@@ -59,41 +56,42 @@ def _label(name: str, params: Mapping[str, Any]) -> str:
 
 
 def find(runs: Sequence[Run]) -> Iterator[Sweep]:
-    tests: dict[str, list[tuple[str, CaseResult]]] = defaultdict(list)
+    tests: dict[tuple[str, str], list[tuple[str, CaseResult]]] = defaultdict(list)
     for run in runs:
         for case in run.cases:
             if case.median and case.params:
-                tests[case.test].append((run.name, case))
-    for test, cases in tests.items():
+                tests[case.test, ""].append((run.name, case))
+            for name in case.tracked if case.params else ():
+                tests[case.test, name].append((run.name, case))
+    for (test, tracked), cases in tests.items():
         sizes = [name for name in cases[0][1].params if all(_size(case.params.get(name)) for _, case in cases)]
         found = {name: lines for name in sizes if (lines := _lines(cases, [name]))}
         if not found and len(sizes) > 1:  # They grow together, as m, n and k do.
             found = {" × ".join(sizes): _lines(cases, sizes)}
         for axis, lines in found.items():
             for start in range(0, len(lines), len(COLOURS)):
-                yield Sweep(test, axis, lines[start : start + len(COLOURS)])
+                yield Sweep(test, axis, lines[start : start + len(COLOURS)], tracked)
 
 
 def chart(sweep: Sweep) -> str:
-    """Return an image as a data URL."""
-    with matplotlib.style.context(["default", _STYLE]):  # Not what the user's tests or files have set.
-        figure = Figure(figsize=(5.4, 3.3), layout="constrained")
-        axes = figure.add_subplot(xscale="log", yscale="log", xlabel=printable(sweep.axis))
-        axes.minorticks_off()
-        for (_, points), colour in zip(sweep.lines, COLOURS, strict=False):
-            sizes = sorted(points)
-            times = [points[size].median or 0 for size in sizes]
-            lows, highs = zip(*(points[at].interval or (t, t) for at, t in zip(sizes, times, strict=True)), strict=True)
-            axes.plot(sizes, times, color=colour, marker="o", markersize=4)
+    return charts.image(partial(_draw, sweep))
+
+
+def _draw(sweep: Sweep, axes: Axes) -> None:
+    # A figure of the user's may be zero or negative.
+    axes.set(xscale="log", yscale="linear" if sweep.tracked else "log", xlabel=printable(sweep.axis))
+    for (_, points), colour in zip(sweep.lines, COLOURS, strict=False):
+        sizes = sorted(points)
+        cases = [points[size] for size in sizes]
+        values = [case.tracked[sweep.tracked].value if sweep.tracked else case.median or 0 for case in cases]
+        axes.plot(sizes, values, color=colour, marker="o", markersize=4)
+        if not sweep.tracked:
+            lows, highs = zip(*(case.interval or (t, t) for case, t in zip(cases, values, strict=True)), strict=True)
             axes.fill_between(sizes, lows, highs, color=colour, alpha=0.2, linewidth=0)
-        sizes = sorted({size for _, points in sweep.lines for size in points})
-        axes.set_xticks(sizes[:: math.ceil(len(sizes) / 7)])
-        axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: f"{size:g}"))
-        low, high = axes.get_ylim()
-        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 1000 * low else (1,)))
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda seconds, _: format_time(seconds)))
-        axes.grid(color="0.92")
-        axes.spines[["top", "right"]].set_visible(False)
-        image = io.BytesIO()
-        figure.savefig(image, format="svg", metadata={"Date": None})
-    return f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"
+    sizes = sorted({size for _, points in sweep.lines for size in points})
+    axes.set_xticks(sizes[:: math.ceil(len(sizes) / 7)])
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: f"{size:g}"))
+    if sweep.tracked:
+        unit = cases[0].tracked[sweep.tracked].unit
+        axes.set_ylabel(printable(f"{sweep.tracked} ({unit})" if unit else sweep.tracked))
+    charts.label(axes.yaxis, partial(format_quantity, unit="") if sweep.tracked else format_time)

@@ -1,6 +1,8 @@
 """The HTML report, in a real browser."""
 
+import base64
 import os
+import re
 
 import pytest
 from documents import HOSTILE, entry, gate, save
@@ -87,3 +89,39 @@ def test_sweeps_are_found(params, expected):
     run = read_run({"benchmarks": [entry(f"a.py::test_a[{at}]", params=each) for at, each in enumerate(params)]})
     found = [(it.axis, {label: list(points) for label, points in it.lines}) for it in sweeps.find([run])]
     assert found == expected
+
+
+@pytest.mark.parametrize("times", [(1.1e-3, 1.9e-3), (1e-3, 1.001e-3), (1e-3, 1e-3), (1e-6, 10)])
+def test_a_chart_has_three_ticks_with_labels_that_differ(times):
+    rows = [entry(f"a.py::test_a[{n}]", time, {"n": n}, interval=[time, time]) for n, time in enumerate(times, 1)]
+    (sweep,) = sweeps.find([read_run({"benchmarks": rows})])
+    image = base64.b64decode(sweeps.chart(sweep).partition(",")[2]).decode()
+    labels = re.findall(r">([\d.]+ [num]?s)<", image)
+    assert len(set(labels)) == len(labels) >= 3
+
+
+def test_the_page_has_the_speedups_the_roofline_and_tracked_figures(browser, tmp_path):
+    roof = {"peak_gbps": 10, "gbps": 1, "bytes": 10**6, "mode": "fwd", "compile": "inductor", "threads": 2}
+    product = {"peak_tflops": 0.1, "tflops": 0.05, "flops": 5 * 10**7, "peak_dtype": "float32", "bound": "compute"}
+    faster = {"speedup": 2, "speedup_interval": [1.9, 2.1], "over_eager": True, "share_of_peak": 0.5}
+    source = save(
+        tmp_path / "run.json",
+        *(
+            entry(f"a.py::test_a[{n}]", 1e-3, {"n": n}, **roof, **product, **faster, tracked={HOSTILE: {"value": -n}})
+            for n in (1, 2)
+        ),
+        entry(HOSTILE, **roof, bound="memory", flags=["in cache"]),
+    )
+    assert cli.main(["report", source, "-o", str(tmp_path / "report.html")]) == 0
+    browser.get((tmp_path / "report.html").as_uri())
+
+    def texts(selector):
+        return [each.text for each in browser.find_elements(By.CSS_SELECTOR, selector)]
+
+    assert texts(".speedups td")[:3] == ["inductor over eager (cpu, fwd)", "2", "2.00x (1.90x to 2.10x)"]
+    assert texts(".roofline li") == ["test_a[1] 50% compute", "test_a[2] 50% compute", f"{printable(HOSTILE)} in cache"]
+    assert printable(HOSTILE) in texts("#figures th")
+    assert [each.get_property("naturalWidth") > 0 for each in browser.find_elements(By.CSS_SELECTOR, "img")] == [
+        True
+    ] * 4
+    assert browser.get_log("browser") == []

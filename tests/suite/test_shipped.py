@@ -40,7 +40,7 @@ def test_a_wrong_variant_of_every_op_is_caught(run, pytester, monkeypatch, wrong
 
 
 def test_the_eager_suite_passes_and_chunking_saves_memory(run):
-    ran = run(None, *SUITE, "--accel-compile=eager", "-m", "not spmd", "--benchmark-min-rounds=1").passes(40)
+    ran = run(None, *SUITE, "--accel-compile=eager", "-m", "not spmd", "--benchmark-min-rounds=1").passes(43)
     name = "test_fused_linear_cross_entropy[cpu-fwd_bwd-fp32-eager]"
     assert ran.figures(f"{name}::chunked")["peak_memory"] < ran.figures(f"{name}::torch")["peak_memory"] / 3
 

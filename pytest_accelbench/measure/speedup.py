@@ -1,0 +1,39 @@
+"""A compiled call against its own eager run."""
+
+import dataclasses
+
+from .._compat.dynamo import force_eager
+from ..results import Measurement
+from .implementation import Implementation
+from .ratios import Yardstick, in_turn
+
+__tracebackhide__ = True
+
+_MOST_COMPILING_CALLS = 4
+
+
+def with_eager_speedup(measurement: Measurement, implementation: Implementation) -> Measurement:
+    """Time the two in turn, on the same tensors. In a comparison, `speedup` is taken, so it has a name of its own."""
+    config, backend = implementation.config, implementation.config.mode.backend
+    if measurement.counts.ops is None:
+        return measurement.with_note("it has no speedup, since it cannot run uncompiled")
+    timer = backend.timer(config.timer, implementation.work(eager=True), config.sampling.clock)
+
+    def eagerly(calls: int) -> float:
+        with force_eager():
+            seconds = timer(calls)
+        implementation.undo()
+        return seconds
+
+    # A lazy device compiles the eager run too. Those calls would spoil the choice of how many make a sample.
+    for _ in range(_MOST_COMPILING_CALLS):
+        compiles = backend.meter.compiles()
+        eagerly(1)
+        if not config.coordination.agree(float(backend.meter.compiles() != compiles)):
+            break
+    else:
+        return measurement.with_note("it has no speedup, since its eager run never stops compiling")
+    (value, interval), _ = in_turn(Yardstick(eagerly), implementation, config.sampling, config.coordination)
+    if implementation.key:
+        return dataclasses.replace(measurement, eager_speedup=value, eager_speedup_interval=interval)
+    return dataclasses.replace(measurement, speedup=value, speedup_interval=interval)

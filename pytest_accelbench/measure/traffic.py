@@ -1,0 +1,96 @@
+"""The least bytes that a call has to move: what it is given, once, and what it gives back."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+
+from .._compat.dynamo import force_eager
+from .._compat.torch import OperatorSpy, inner_tensors, packet_of, stored_values
+from ..backends.work import Work
+from .operators import memory_of, tensors_among
+from .placing import tensor_paths
+from .reallocation import held_by
+from .step import Step
+from .tensors import address_of
+
+# Of their first operand, these read only what they return.
+_GATHERS = {"embedding", "index_select", "index", "gather", "take"}
+
+
+def least_bytes(step: Step, work: Work) -> int:
+    """Make one eager call. An input or parameter counts whole, unless the call is seen to read only part of it."""
+    backward_alone = step.mode.name == "bwd"
+    with work.context(), force_eager():
+        if work.prepare and not backward_alone:
+            work.prepare()
+        given = held_by(step.fn, (step.inputs.args, step.inputs.kwargs))
+        reads = _Reads(given)
+        # Backward needs no more of a table than forward read.
+        with OperatorSpy(reads.seen) if backward_alone else nullcontext():
+            if work.prepare and backward_alone:
+                work.prepare()
+        with OperatorSpy(reads.seen):
+            results = work.run()
+    returned = [tensor for _, tensor in tensor_paths(results)]
+    if step.mode.backward:
+        returned += [tensor.grad for tensor in returned if tensor.is_leaf and tensor.grad is not None]
+    step.forget()
+    new = _by_memory(tensor for tensor in returned if not reads.is_given(tensor))
+    return reads.total() + sum(new.values())
+
+
+class _Reads:
+    def __init__(self, given: Iterable[torch.Tensor]) -> None:
+        self._alive = list(given)  # On a lazy device, a tensor is known by its id.
+        self._sizes = _by_memory(self._alive)
+        #: The given memory that each tensor lies in.
+        self._roots = {memory: memory for memory in self._sizes}
+        #: Of each given memory, the size of each part that was read.
+        self._parts: dict[int, dict[object, int]] = defaultdict(dict)
+
+    def is_given(self, tensor: torch.Tensor) -> bool:
+        return memory_of(tensor) in self._roots
+
+    def seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
+        results = tensors_among((result,))
+        for position, tensor in enumerate(tensors_among((*args, *kwargs.values()))):
+            if (root := self._roots.get(memory_of(tensor))) is None:
+                continue
+            if getattr(operator, "is_view", False):
+                self._alive += results
+                self._roots |= dict.fromkeys(map(memory_of, results), root)
+            elif position == 0 and packet_of(operator).__name__ in _GATHERS:
+                self._parts[root][object()] = sum(map(_size, results))
+            elif results:  # Otherwise it only asked for a size or a device.
+                self._parts[root][_part(tensor)] = _size(tensor)
+
+    def total(self) -> int:
+        return sum(min(size, sum(self._parts[root].values()) or size) for root, size in self._sizes.items())
+
+
+def _by_memory(tensors: Iterable[torch.Tensor]) -> dict[int, int]:
+    """Return how many bytes the tensors cover of each piece of memory. Tied weights count once."""
+    parts: dict[int, dict[object, int]] = defaultdict(dict)
+    limits: dict[int, float] = {}
+    for tensor in tensors:
+        parts[memory_of(tensor)][_part(tensor)] = _size(tensor)
+        limits[memory_of(tensor)] = tensor.untyped_storage().nbytes() if address_of(tensor) else math.inf
+    return {memory: int(min(limits[memory], sum(sizes.values()))) for memory, sizes in parts.items()}
+
+
+def _part(tensor: torch.Tensor) -> object:
+    return (tensor.storage_offset(), _size(tensor)) if address_of(tensor) else id(tensor)
+
+
+def _size(tensor: torch.Tensor) -> int:
+    if inner := inner_tensors(tensor):  # A quantised weight is smaller than its shape and dtype say.
+        return sum(map(_size, inner.values()))
+    if tensor.layout != torch.strided and not (tensor.is_mkldnn or tensor.is_nested):
+        return stored_values(tensor).nbytes
+    if address_of(tensor):  # An expanded dimension takes no memory.
+        return tensor.itemsize * math.prod(n for n, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
+    return tensor.itemsize * tensor.numel()

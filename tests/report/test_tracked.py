@@ -1,0 +1,91 @@
+"""The user's own figures, from the test to every report."""
+
+import csv
+import json
+
+import pytest
+
+from pytest_accelbench import cli
+from pytest_accelbench.errors import BadValue
+from pytest_accelbench.measure.tracking import tracked
+from pytest_accelbench.report import records
+from pytest_accelbench.report.runs import CaseResult
+
+SOURCE = """
+    def test_timed(accelbench):
+        accelbench(spend, 1e-3)
+        accelbench.track("accuracy", torch.tensor(0.875), better="higher")
+    def test_untimed(accelbench): accelbench.track("=size", 12345678, better="lower", unit="B")
+    def test_compared(accelbench):
+        accelbench.track("accuracy", -0.5)
+        accelbench.using(check=False).compare({"a": spend, "b": spend}, 1e-3)
+"""
+FLAGS = "--benchmark-timer=scripted.clock", "-W", "error::pytest_benchmark.logger.PytestBenchmarkWarning"
+
+
+def test_tracked_figures_are_shown_saved_and_reported(run, pytester, capsys):
+    ran = run(SOURCE, *FLAGS, "--benchmark-save=all", "--accel-report=r.csv").passes(3)
+    assert "12,345,678 B" in ran.output
+    assert ran.figures("test_timed")["tracked"]["accuracy"]["value"] == 0.875
+    assert not [name for name in ran.rows if "untimed" in name]  # pytest-benchmark gets no made-up time.
+    rows = {row["id"].partition("::")[2]: row for row in csv.DictReader((pytester.path / "r.csv").open())}
+    assert {
+        name.replace("[cpu-fwd-fp32-eager]", ""): (row["accuracy"], row["'=size"]) for name, row in rows.items()
+    } == {
+        "test_timed": ("0.875", ""),
+        "test_untimed": ("", "12345678.0"),
+        "test_compared": ("-0.5", ""),
+        "test_compared::a": ("", ""),
+        "test_compared::b": ("", ""),
+    }
+
+    (saved,) = pytester.path.glob(".benchmarks/*/*_all.json")
+    assert cli.main(["report", str(saved), str(saved), "-o", "both.md"]) == 0
+    assert cli.main(["report", str(saved), "-o", "r.json", "-o", "r.md", "-o", "r.html"]) == 0
+    for text in (
+        capsys.readouterr().out,
+        *((pytester.path / name).read_text() for name in ("r.md", "both.md", "r.html")),
+    ):
+        assert "12,345,678 B" in text
+    cases = json.loads((pytester.path / "r.json").read_text())["cases"]
+    (untimed,) = [case for case in cases if "untimed" in case["id"]]
+    assert (untimed["median"], untimed["tracked"]) == (
+        None,
+        {"=size": {"value": 12345678, "better": "lower", "unit": "B"}},
+    )
+
+
+def test_a_run_that_only_tracks_passes_and_is_saved(run, pytester, capsys):
+    run(SOURCE, *FLAGS, "-k", "untimed", "--benchmark-save=only", "--accel-table").passes(1)
+    (saved,) = pytester.path.glob(".benchmarks/*/*_only.json")
+    assert cli.main(["report", str(saved)]) == 0
+    assert "Passed: 1 benchmark" in capsys.readouterr().out
+
+
+def test_nan_fails_the_test(run):
+    source = "def test_it(accelbench): accelbench.track('loss', torch.tensor(0.0) / 0, better='lower')"
+    run(source).fails("test_it", "track('loss'): the value is NaN")
+
+
+@pytest.mark.parametrize(
+    ("given", "phrase"),
+    [
+        ({"value": float("-inf")}, "too large"),
+        ({"value": "0.9"}, "one number, not a str"),
+        ({"value": [1, 2]}, "one number, not a list"),
+        ({"name": "Time"}, "accelbench's own. Choose any but accepted, base,"),
+        ({"name": ""}, "the name comes first"),
+        ({"taken": ["f1"]}, "tracked it already"),
+        ({"better": "up"}, "choose from higher, lower"),
+        ({"threshold": 5}, "such as 5%"),
+    ],
+)
+def test_a_bad_figure_is_refused(given, phrase):
+    with pytest.raises(BadValue, match=phrase):
+        tracked(**{"name": "f1", "value": 1, "better": None, "unit": "", "threshold": None, "taken": (), **given})
+
+
+def test_no_tracked_name_can_take_a_column_of_ours():
+    for name in ("id", "run", *records.flat(CaseResult(""))):
+        with pytest.raises(BadValue, match="accelbench's own"):
+            tracked(name, 1, None, "", None, ())
