@@ -181,8 +181,9 @@ def remarks(cases: Sequence[CaseResult]) -> list[str]:
         paces.setdefault(case.figures["threads"], []).extend(filter(None, [case.pace]))
     lines = [f"torch used {counted(int(*paces), 'thread')}"] if len(paces) == 1 else []
     if (moved := max(map(spread, paces.values()), default=0)) > _STEADY:
+        amount = f"{moved:.0%}" if moved < 9 else f"a factor of {1 + moved:.0f}"
         lines.append(
-            f"The machine's own speed moved by {moved:.0%} during this run, which no row's ± includes. To compare "
+            f"The machine's own speed moved by {amount} during this run, which no row's ± includes. To compare "
             "rows, use accelbench.compare() or --accel-speedup, which time in turn. To compare commits, use the gate."
         )
     return lines

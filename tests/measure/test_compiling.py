@@ -118,7 +118,7 @@ def test_starting_the_compiler_is_in_no_count_and_never_calls_the_users_backend(
         @pytest.mark.accel(compile="counts_calls")
         def test_it(accel_metrics, accelbench):
             assert accelbench(lambda x: x.sin(), torch.ones(4)).counts.graphs == len(calls) == 1
-            accel_metrics.assert_compiles(exactly=1)
+            accel_metrics.assert_compiles(equals=1)
         """,
         "--accel-compile-cache=cold",
     ).passes(1)
