@@ -4,7 +4,7 @@ import copy
 import hashlib
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, SupportsFloat, TypeVar
@@ -16,7 +16,9 @@ from typing_extensions import Self
 from .._compat import pytest_benchmark
 from .._compat.python import add_note
 from .._util.units import parse_bytes, parse_flops
+from ..collection import markers
 from ..errors import AccelError, BadValue
+from ..measure.compiling import Compiler
 from ..measure.implementation import MeasureConfig
 from ..measure.pipeline import Extra, Pipeline
 from ..measure.placing import placed_in_place
@@ -189,7 +191,7 @@ class AccelBench:
         return Pipeline(
             MeasureConfig(
                 mode,
-                context.compiler,
+                self._compiler(),
                 timer,
                 sampling,
                 context.coordination,
@@ -198,7 +200,7 @@ class AccelBench:
                 using("bytes"),
                 using("items"),
                 using("items") and using("unit", "items"),
-                marks.latency,
+                marks.latency and not context.coordination.known,
             ),
             setup=using("setup"),
             reference=using("reference"),
@@ -212,9 +214,17 @@ class AccelBench:
             owned=self._built,
         )
 
+    def _compiler(self) -> Compiler:
+        compiler = self._context.compiler
+        if not compiler.cold and "compile_time" in markers.read(self._node).budget:  # A hook or fixture added it.
+            return replace(compiler, cold=True)
+        return compiler
+
     def _extras(self) -> list[Extra]:
         context, extras = self._context, list[Extra]()
-        if context.options.speedup and not context.compiler.is_eager:
+        if context.coordination.known:  # A repeat run of the gate, whose rows are not reported.
+            return extras
+        if context.options.speedup:
             extras.append(with_eager_speedup)
         if context.options.roofline and context.spec.marks.spmd:
             context.notes.append("Sharded cases have no roofline, which is that of one device.")

@@ -47,6 +47,7 @@ def _row(context: CaseContext, key: str, samples: list[float], calls: int, ours:
     params |= {name: value for name, value in (benchmark.params or {}).items() if name != CASE}
     ours = {
         "schema": SCHEMA,
+        "key": key,
         **ours,
         "device_name": context.device_name,
         "emulated": backend.emulated,

@@ -15,6 +15,7 @@ from .inputs import InputCheck
 from .messages import Profiled
 from .noise import Estimate, Noise, Replicate, paired, unpaired
 from .pairing import Effort, Sampled
+from .readings import Read, Readings
 
 # After the time limit, a suspect gets more pairs up to this many.
 _MOST_PAIRS_OVER_TIME = 12
@@ -33,6 +34,8 @@ class Observation:
     facts: Facts
     sampled: Sampled | None = None
     profile: Profiled | None = None
+    readings: Read = field(default_factory=dict)
+    is_timed: bool = True
 
 
 @dataclass
@@ -54,6 +57,7 @@ class Entry:
     means: list[Replicate] = field(default_factory=list)
     base_samples: list[Sampled] = field(default_factory=list)
     moved: Moved = field(default_factory=Moved)
+    readings: Readings = field(default_factory=Readings)
     #: For each operator, its share of the base's profile and of the head's, in each pair.
     operators: dict[str, list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
     #: The file and first line of each of the head's functions that it ran.
@@ -62,6 +66,8 @@ class Entry:
     @property
     def is_suspect(self) -> bool:
         """It may yet turn out red, so the time limit does not end it."""
+        if self.readings.are_suspect and not self.settled:
+            return True
         slower = (self.decision.change or 0) >= self.limits.threshold
         open_ = not self.settled and len(self.medians) < _MOST_PAIRS_OVER_TIME
         return open_ and (slower or self.in_doubt or bool(self.moved.worse))
@@ -69,7 +75,7 @@ class Entry:
     @property
     def needs_full_run(self) -> bool:
         """What has to be seen again is not a time."""
-        return self.in_doubt or bool(self.moved.worse)
+        return self.in_doubt or bool(self.moved.worse) or self.readings.are_in_doubt
 
     def is_done_with(self, template: int | None) -> bool:
         # What is drawn at random as a module is imported is the same in all of a template's forks.
@@ -133,6 +139,13 @@ class Entry:
             self.decision = dataclasses.replace(self.decision, verdict=Verdict.REGRESSED, reason=reason)
             # Counts need no statistics, but one that depends on a race must not turn a test red: see it twice.
             self.settled = already_worse
+
+    def weigh_readings(self, base: Observation, head: Observation, peers: Peers) -> None:
+        """Call this after `weigh`, or in its place if nothing is timed."""
+        self.in_doubt = False
+        self.readings.add(base.readings, head.readings, self.template, self.limits.threshold, peers.cases)
+        self.decision = self.readings.beside(self.decision if head.is_timed else None)
+        self.settled = self.readings.are_settled and (self.settled or not head.is_timed)
 
     @property
     def replicates(self) -> list[Replicate]:

@@ -165,7 +165,10 @@ class Evidence:
             entry.settle(Verdict.INCOMPARABLE, settings)
         elif differs := entry.inputs.difference(was.facts, now.facts):
             entry.doubt(Verdict.INCOMPARABLE, differs)  # The next pair shows whether they are random.
+        elif not now.is_timed:
+            entry.weigh_readings(was, now, peers)
         elif not (was.sampled and now.sampled):
             entry.doubt(Verdict.INCOMPARABLE, "a side left the benchmark before it was timed")
         else:
             entry.weigh(was, now, peers, sequential=self.sequential)
+            entry.weigh_readings(was, now, peers)

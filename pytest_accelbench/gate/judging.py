@@ -26,7 +26,7 @@ def judgement(entry: Entry, changes: Changes) -> Judgement:
         verdict=found.verdict,
         reason=found.reason,
         figure=found.figure,
-        worse=entry.moved.headline if found.verdict is Verdict.REGRESSED else "",
+        worse=_other_figure(entry),
         change=found.change,
         interval=found.interval,
         pairs=found.pairs,
@@ -37,6 +37,14 @@ def judgement(entry: Entry, changes: Changes) -> Judgement:
         changes=tuple(math.expm1(each.centre) for each in entry.replicates),
         details=tuple(details),
     )
+
+
+def _other_figure(entry: Entry) -> str:
+    """Return the change in the figure that the verdict is about, if that is not the time."""
+    verdict = entry.decision.verdict
+    if verdict is Verdict.UNCHANGED and entry.medians:
+        return ""
+    return (entry.moved.headline if verdict is Verdict.REGRESSED else "") or entry.readings.headline(verdict)
 
 
 def after_second_chance(first: Judgement, second: Judgement) -> Judgement:

@@ -118,7 +118,7 @@ class Gate:
     def _asked_late(self, session: pytest.Session, comparison: Comparison) -> list[GatedTest]:
         """Return the tests that turned out to be benchmarks only as they ran, by asking for a fixture."""
         others = {item.nodeid: item for item in session.items if item.nodeid not in comparison.tests}
-        rows = pytest_benchmark.extra_infos(self._config)
+        rows = self._collector.extra_infos()
         nodeids = (name if name in others else name.rpartition("::")[0] for name in rows)
         late = [self._describe(others[nodeid]) for nodeid in dict.fromkeys(nodeids) if nodeid in others]
         if late:

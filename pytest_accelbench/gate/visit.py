@@ -12,6 +12,7 @@ from .evidence import Evidence, SideResult
 from .inputs import other_settings
 from .messages import HEAD, Profile, Profiled, RunGated
 from .pairing import Sampled, shuffled, take_slices
+from .reported import with_readings
 
 
 def visit(
@@ -43,6 +44,7 @@ def visit(
                 key: Observation(each, sampled[at].get(key), profiles[at].get(key)) for key, each in facts[at].items()
             }
             result = side.finish(sample_the_rest=first and side.name == HEAD and not evidence.is_cold(facts))
+            seen = with_readings(seen, result)
             results[side.name] = SideResult(result, seen, side.escaped, took_shortcut=side.is_fork or bool(known))
     return results
 

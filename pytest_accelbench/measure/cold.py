@@ -1,5 +1,7 @@
 """Compile from empty caches, and leave the user's own as they are."""
 
+import atexit
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -20,22 +22,23 @@ def empty_caches() -> Iterator[None]:
         places = {"TORCHINDUCTOR_CACHE_DIR": folder, "TRITON_CACHE_DIR": str(Path(folder, "triton"))}
         with patching.environment(places), inductor.memory_caches_cleared():
             if uses_dynamo():
-                with inductor.headers_kept_in(Path(_own_headers().name)):
+                with inductor.headers_kept_in(_own_headers()):
                     yield
             else:
                 yield
 
 
 @cache
-def _own_headers() -> tempfile.TemporaryDirectory[str]:
+def _own_headers() -> Path:
     """Return a folder for precompiled C++ headers. Inductor remembers their paths, so it lasts as the process does.
 
     They are the same for every model and take seconds to build, so it starts with links to those that the user has.
     """
-    own = tempfile.TemporaryDirectory(prefix="accelbench-headers-", ignore_cleanup_errors=True)
+    own = Path(tempfile.mkdtemp(prefix="accelbench-headers-"))
+    atexit.register(shutil.rmtree, own, ignore_errors=True)  # A finalizer would not run in one of the gate's forks.
     with suppress(OSError):
         for header in inductor.precompiled_headers():
-            link = Path(own.name, header.parent.name, header.name)
+            link = own / header.parent.name / header.name
             link.parent.mkdir(exist_ok=True)
             link.symlink_to(header)
     return own

@@ -7,14 +7,17 @@ from statistics import median
 
 import torch
 
-_READING = 1e-3
+_READING = 2e-3
 #: The share of the run's time after which readings are left out.
 _SHARE = 0.01
+# By the first test, a run has spent at least this long importing torch.
+_START_UP = 1.0
 
 
 def _fixed_work() -> Callable[[], object]:
-    # Neither autocast nor the matmul flags touch float64. A loop in Python follows real kernels less closely.
-    matrix = torch.ones(96, 96, dtype=torch.float64, device="cpu")
+    # Neither autocast nor the matmul flags touch float64. It uses every thread, as real kernels do. A much smaller
+    # product would show only how long the threads take to meet, which on a busy host can grow a hundredfold.
+    matrix = torch.ones(256, 256, dtype=torch.float64, device="cpu")
     return partial(torch.mm, matrix, matrix, out=torch.empty_like(matrix))
 
 
@@ -24,7 +27,7 @@ class Pace:
     ) -> None:
         self._make = make
         self._clock = clock
-        self._started = clock()
+        self._started = clock() - _START_UP
         self.spent = 0.0
 
     def read(self) -> float | None:

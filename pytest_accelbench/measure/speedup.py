@@ -15,6 +15,8 @@ _MOST_COMPILING_CALLS = 4
 def with_eager_speedup(measurement: Measurement, implementation: Implementation) -> Measurement:
     """Time the two in turn, on the same tensors. In a comparison, `speedup` is taken, so it has a name of its own."""
     config, backend = implementation.config, implementation.config.mode.backend
+    if implementation.compiler == "eager":
+        return measurement
     if measurement.counts.ops is None:
         return measurement.with_note("it has no speedup, since it cannot run uncompiled")
     timer = backend.timer(config.timer, implementation.work(eager=True), config.sampling.clock)

@@ -41,7 +41,7 @@ class Judgement(Struct, frozen=True):
     details: tuple[str, ...] = ()
     #: Which time the changes and times are of: the median's, or "mean time".
     figure: str = "time"
-    #: The change in a figure other than time, if that is what regressed.
+    #: The change in a figure other than time, if that is what the verdict is about.
     worse: str = ""
     #: What the working tree's test found on the base's code, where the base's own test could not be compared.
     second_chance: Verdict | None = None

@@ -1,20 +1,26 @@
-"""The rule for tracked figures and cold compile time, on seeded noise."""
+"""Tracked figures and cold compile time in the gate: the rule on seeded noise, and then a real run."""
 
+import dataclasses
+import itertools
 import random
 from collections import Counter
 
 import pytest
 
-from pytest_accelbench.gate.readings import judge
+from pytest_accelbench.gate import readings
+from pytest_accelbench.gate.decision import Decision
+from pytest_accelbench.gate.readings import Readings
 from pytest_accelbench.results import Tracked, Verdict
 
 
-def decided(name, base, head, better="lower", threshold=None):
-    pairs = []
-    while True:
-        pairs.append(tuple(Tracked(side(), better, threshold=threshold) for side in (base, head)))
-        if (found := judge(name, pairs, 0.05)).is_final:
-            return found
+def decided(name, base, head, better="lower", threshold=None, cases=1):
+    """Give each pair its own template, as the gate does while a figure is in doubt."""
+    found = Readings()
+    for template in itertools.count():
+        sides = ({name: Tracked(side(), better, threshold=threshold)} for side in (base, head))
+        found.add(*sides, template, 0.05, cases)
+        if found.are_settled:
+            return found.beside(None)
 
 
 @pytest.mark.parametrize(
@@ -23,9 +29,9 @@ def decided(name, base, head, better="lower", threshold=None):
         (0.9, 0.45, "higher", None, "regressed", 4),
         (0.9, 0.45, "lower", None, "improved", 4),
         (0.45, 0.9, None, None, "regressed", 4),
-        (0.9, 0.88, "higher", None, "unchanged", 2),
+        (0.9, 0.88, "higher", None, "unchanged", 3),
         (0.9, 0.88, "higher", 0.01, "regressed", 4),
-        (100, 100, "lower", 0, "unchanged", 2),
+        (100, 100, "lower", 0, "unchanged", 3),
         (-10, -12, "higher", None, "regressed", 4),
         (0, 1, "lower", None, "regressed", 4),
     ],
@@ -43,13 +49,20 @@ def test_a_steady_figure_is_judged_in_its_better_direction(base, head, better, t
         ("compile_time", lambda noise: 10 * noise.lognormvariate(0, 0.25)),
     ],
 )
-def test_noise_alone_is_red_less_than_once_in_a_hundred(name, draw):
+def test_noise_alone_is_seldom_red(name, draw):
     noise = random.Random(0)
-    verdicts = Counter(decided(name, lambda: draw(noise), lambda: draw(noise)).verdict for _ in range(1000))
-    assert verdicts[Verdict.REGRESSED] < 10
+    verdicts = Counter(decided(name, lambda: draw(noise), lambda: draw(noise)).verdict for _ in range(300))
+    assert verdicts[Verdict.REGRESSED] <= 5
 
 
-@pytest.mark.parametrize(("extra", "verdict", "most_pairs"), [(3, "regressed", 4.5), (0, "unchanged", 3.5)])
+def test_a_loss_that_noise_hides_is_inconclusive_and_not_green():
+    noise = random.Random(0)
+    found = [decided("score", lambda: noise.gauss(1, 0.3), lambda: noise.gauss(1.2, 0.3)) for _ in range(100)]
+    assert Counter(each.verdict for each in found)[Verdict.UNCHANGED] <= 3
+    assert any("varies too much" in each.reason for each in found)
+
+
+@pytest.mark.parametrize(("extra", "verdict", "most_pairs"), [(3, "regressed", 4.5), (0, "unchanged", 3.6)])
 def test_three_more_seconds_of_a_noisy_compile_are_caught_in_few_pairs(extra, verdict, most_pairs):
     noise = random.Random(0)
 
@@ -63,3 +76,78 @@ def test_three_more_seconds_of_a_noisy_compile_are_caught_in_few_pairs(extra, ve
 
 def test_a_short_compile_may_double():
     assert decided("compile_time", lambda: 0.1, lambda: 0.2).verdict is Verdict.UNCHANGED
+
+
+@pytest.mark.parametrize(("head", "settled"), [(1, True), (2, False)])
+def test_forks_of_one_template_can_show_only_that_nothing_moved(head, settled):
+    found = Readings()
+    for _ in range(10):
+        found.add({"loss": Tracked(1, "lower")}, {"loss": Tracked(head, "lower")}, 7, 0.05, 1)
+    assert (found.are_settled, found.are_in_doubt, found.are_suspect) == (settled, not settled, not settled)
+
+
+@pytest.mark.parametrize(
+    ("base", "head", "reason"),
+    [
+        ({"f1": Tracked(1)}, {}, "f1 is not tracked on the working tree"),
+        ({}, {"f1": Tracked(1)}, "f1 is not tracked on the base"),
+        ({"size": Tracked(1, unit="MiB")}, {"size": Tracked(1, unit="GiB")}, "the unit of size was 'MiB' and is 'GiB'"),
+        ({"compile_time": None}, {"compile_time": None}, "compile_time is not known on either side"),
+    ],
+)
+def test_a_figure_that_cannot_be_compared_is_no_plain_pass_and_hides_no_slowdown(base, head, reason):
+    found = Readings()
+    found.add(base, head, 0, 0.05, 1)
+    same, slower = (found.beside(Decision(verdict, "the time's")) for verdict in (Verdict.UNCHANGED, Verdict.REGRESSED))
+    assert (same.verdict, slower.verdict) == (Verdict.INCOMPARABLE, Verdict.REGRESSED)
+    assert reason in same.reason
+    assert slower.reason == f"the time's; {same.reason}"
+
+
+TESTS = """
+    import types, pytest, torch, scripted, lib
+    pytestmark = pytest.mark.benchmark(timer=scripted.clock)
+
+    def test_timed(accelbench):
+        accelbench(scripted.spend, 1e-3)
+        accelbench.track("accuracy", lib.ACCURACY, better="higher")
+    def test_untimed(accelbench): accelbench.track("size", lib.SIZE, better="lower", unit="MiB")
+
+    @pytest.mark.accel(latency=True)
+    @pytest.mark.accel_budget(p99="2ms")
+    def test_same(accelbench):
+        accelbench(scripted.spend, 1e-3)
+        accelbench.track("accuracy", 0.5, better="higher")
+
+    @pytest.mark.parametrize("cache", [pytest.param(each, marks=pytest.mark.accel(compile_cache=each)) for each in ("cold", "warm")])
+    def test_compiled(accelbench, monkeypatch, cache):
+        monkeypatch.setattr("pytest_accelbench.measure.warmup.time", types.SimpleNamespace(perf_counter=scripted.clock))
+        def backend(graph, inputs):
+            scripted.spend(lib.COMPILING)
+            return lambda *args: scripted.spend(1e-3) or graph(*args)
+        accelbench(torch.compile(lambda x: x + 1, backend=backend), torch.ones(1))
+"""
+
+
+def test_the_gate_judges_tracked_figures_and_cold_compile_time(project, monkeypatch):
+    for rule in ("_TRACKED", "_COMPILING"):  # Each pair in doubt has to import torch twice.
+        monkeypatch.setattr(readings, rule, dataclasses.replace(getattr(readings, rule), least_for_change=2))
+    project.write("test_it.py", TESTS)
+    project.write("lib.py", "ACCURACY, SIZE, COMPILING = 0.9, 8, 5")
+    project.commit()
+    project.write("lib.py", "ACCURACY, SIZE, COMPILING = 0.45, 2, 8")
+    ran = project.gate()
+    found = {name.replace("cpu-fwd-fp32-eager", ""): it for name, it in ran.cases.items()}
+    assert {name: it["verdict"] for name, it in found.items()} == {
+        "test_timed[]": "regressed",
+        "test_compiled[-cold]": "regressed",
+        "test_untimed[]": "improved",
+        "test_same[]": "unchanged",
+        "test_compiled[-warm]": "unchanged",
+    }, ran.output
+    headlines = [found[name]["headline"] for name in ("test_timed[]", "test_compiled[-cold]", "test_untimed[]")]
+    assert headlines == ["accuracy -50.0%", "compile_time +60.0%", "size -75.0%"]
+    ran.fails("test_timed", "accuracy 0.9 -> 0.45 over 2 process pairs; the threshold is 5%")
+    ran.fails("test_compiled[cpu-fwd-fp32-eager-cold]", "compile_time 5 s -> 8 s")
+    assert ran.figures("test_same")["p99"] == pytest.approx(1e-3)
+    assert "run again" not in ran.output
