@@ -6,7 +6,7 @@ tests/test_private_names.py watches the names.
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from operator import attrgetter
 from typing import Any
 
@@ -27,12 +27,25 @@ import torch.utils.deterministic
 @contextmanager
 def without_donated_buffers() -> Iterator[None]:
     """Turn `donated_buffer` off. Inductor's cache key ignores it, so the tag keeps the kernels apart."""
-    config: Any = torch.compiler.config
-    with (
-        patching.attribute(torch._functorch.config, "donated_buffer", False),
-        patching.attribute(config, "cache_key_tag", f"{config.cache_key_tag}+accelbench-no-donation"),
-    ):
+    with patching.attribute(torch._functorch.config, "donated_buffer", False), _cache_tagged("no-donation"):
         yield
+
+
+@contextmanager
+def thread_count(count: int) -> Iterator[None]:
+    """Inductor writes the count into its kernels. Its cache key has it in torch 2.13, but not yet in 2.9."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        with _cache_tagged(f"threads-{count}"):
+            yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _cache_tagged(tag: str) -> AbstractContextManager[None]:
+    config: Any = torch.compiler.config
+    return patching.attribute(config, "cache_key_tag", f"{config.cache_key_tag}+accelbench-{tag}")
 
 
 @contextmanager

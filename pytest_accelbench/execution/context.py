@@ -4,10 +4,8 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-import torch
-
 from .._compat.dynamo import reset_dynamo
-from .._compat.torch import without_donated_buffers
+from .._compat.torch import thread_count, without_donated_buffers
 from ..backends.base import Backend
 from ..backends.determinism import deterministic
 from ..collection.cases import CaseSpec, resolve_compiler
@@ -60,8 +58,7 @@ class CaseContext:
         if donated is False or (donated is None and self.spec.mode != "fwd"):
             self._stack.enter_context(without_donated_buffers())
         if self.spec.threads:
-            self._stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(self.spec.threads)
+            self._stack.enter_context(thread_count(self.spec.threads))
         self._stack.enter_context(seeding.host_generators_restored())
         reset_dynamo()
         self._stack.callback(reset_dynamo)  # Compiled code holds on to tensors.

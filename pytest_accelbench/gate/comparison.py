@@ -72,6 +72,7 @@ class Comparison:
         found = self.judgements.values()
         all_new = self.base_is_empty and {each.verdict for each in found} == {Verdict.NEW}
         verdicts = {each.second_chance or each.verdict for each in found}
+        verdicts |= {each.time_verdict for each in found if each.time_verdict}
         return not (all_new or any(each.compared and each is not Verdict.INCONCLUSIVE for each in verdicts))
 
 

@@ -58,6 +58,8 @@ class Entry:
     base_samples: list[Sampled] = field(default_factory=list)
     moved: Moved = field(default_factory=Moved)
     readings: Readings = field(default_factory=Readings)
+    #: The verdict without the readings.
+    time_verdict: Verdict | None = None
     #: For each operator, its share of the base's profile and of the head's, in each pair.
     operators: dict[str, list[tuple[float, float]]] = field(default_factory=lambda: defaultdict(list))
     #: The file and first line of each of the head's functions that it ran.
@@ -106,7 +108,7 @@ class Entry:
     def settle(self, verdict: Verdict, reason: str) -> None:
         """Give up on comparing. What the earlier pairs found stays beside the verdict."""
         self.decision = dataclasses.replace(self.decision, verdict=verdict, reason=reason)
-        self.settled = True
+        self.settled, self.time_verdict = True, None
 
     def doubt(self, verdict: Verdict, reason: str) -> None:
         """Settle, but only if the next pair fares no better."""
@@ -143,6 +145,7 @@ class Entry:
     def weigh_readings(self, base: Observation, head: Observation, peers: Peers) -> None:
         """Call this after `weigh`, or in its place if nothing is timed."""
         self.in_doubt = False
+        self.time_verdict = self.decision.verdict if head.is_timed and (base.readings or head.readings) else None
         self.readings.add(base.readings, head.readings, self.template, self.limits.threshold, peers.cases)
         self.decision = self.readings.beside(self.decision if head.is_timed else None)
         self.settled = self.readings.are_settled and (self.settled or not head.is_timed)

@@ -36,6 +36,7 @@ def judgement(entry: Entry, changes: Changes) -> Judgement:
         head_time=times and times[1],
         changes=tuple(math.expm1(each.centre) for each in entry.replicates),
         details=tuple(details),
+        time_verdict=entry.time_verdict,
     )
 
 

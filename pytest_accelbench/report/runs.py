@@ -37,6 +37,8 @@ class CaseResult:
     inputs: str | None = None
     #: The hardware and software. Only `accelbench` rows have it.
     device: str | None = None
+    #: Its `implementation`, unless the file is too old to say.
+    key: str | None = None
     #: Its device, mode and compile backend.
     axes: tuple[str, str, str] = ("", "", "")
     #: Its `speedup` is over its own eager run, and not over the first of a comparison.
@@ -74,6 +76,8 @@ class CaseResult:
     @property
     def implementation(self) -> str:
         """Its key in a comparison."""
+        if self.key is not None:
+            return self.key
         _, separator, key = self.id.rpartition("]::")
         return key if separator and not key.endswith("]") else ""
 
@@ -155,6 +159,7 @@ def read_case(entry: object, where: str = "an entry", *, timed: bool = True) -> 
         warnings=tuple(dict.fromkeys([*(text for text, applies in warnings.items() if applies), *info.flags])),
         inputs=info.inputs,
         device=_device(info, where) if is_ours or info.tracked else None,
+        key=info.key,
         axes=(info.device or "", info.mode or "", info.compile or ""),
         over_eager=info.over_eager,
         unit=info.unit,

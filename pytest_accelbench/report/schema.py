@@ -45,6 +45,8 @@ class Judgement(Struct, frozen=True):
     worse: str = ""
     #: What the working tree's test found on the base's code, where the base's own test could not be compared.
     second_chance: Verdict | None = None
+    #: What the time alone showed, in a case that has tracked figures or a cold compile time too.
+    time_verdict: Verdict | None = None
 
     def __post_init__(self) -> None:
         _check_order(self.interval)
@@ -63,6 +65,8 @@ class TrackedInfo(Struct, frozen=True):
 class RowInfo(Struct):
     """A row's `extra_info["accelbench"]`, but for its figures."""
 
+    #: Its key in a comparison, or "".
+    key: str | None = None
     device: str | None = None
     mode: str | None = None
     compile: str | None = None

@@ -78,7 +78,8 @@ def _speedups(run: Run) -> Iterator[tuple[Kind, Speedup]]:
     firsts: dict[str, str] = {}  # By test. A comparison's rows are in the order of its keys.
     for case in run.cases:
         device, mode, compiler = case.axes
-        test, _, key = case.id.rpartition("::")
+        key = case.key or case.id.rpartition("::")[2]
+        test = case.id.removesuffix(key)
         for name in ("speedup", "eager_speedup"):
             value, interval = case.figures.get(name), case.intervals.get(name)
             if not (value and interval and interval[0] > 0):

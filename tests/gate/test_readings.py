@@ -1,26 +1,28 @@
 """Tracked figures and cold compile time in the gate: the rule on seeded noise, and then a real run."""
 
 import dataclasses
-import itertools
 import random
 from collections import Counter
 
 import pytest
 
 from pytest_accelbench.gate import readings
+from pytest_accelbench.gate.comparison import Comparison
 from pytest_accelbench.gate.decision import Decision
 from pytest_accelbench.gate.readings import Readings
+from pytest_accelbench.report.schema import Judgement
 from pytest_accelbench.results import Tracked, Verdict
 
 
-def decided(name, base, head, better="lower", threshold=None, cases=1):
+def decided(name, base, head, better="lower", threshold=None):
     """Give each pair its own template, as the gate does while a figure is in doubt."""
     found = Readings()
-    for template in itertools.count():
+    for template in range(100):
         sides = ({name: Tracked(side(), better, threshold=threshold)} for side in (base, head))
-        found.add(*sides, template, 0.05, cases)
+        found.add(*sides, template, 0.05, 1)
         if found.are_settled:
             return found.beside(None)
+    return pytest.fail("it never settled")
 
 
 @pytest.mark.parametrize(
@@ -104,6 +106,12 @@ def test_a_figure_that_cannot_be_compared_is_no_plain_pass_and_hides_no_slowdown
     assert slower.reason == f"the time's; {same.reason}"
 
 
+@pytest.mark.parametrize(("time", "nothing"), [(Verdict.UNCHANGED, False), (Verdict.INCONCLUSIVE, True), (None, True)])
+def test_a_noisy_figure_does_not_fail_a_run_whose_time_was_compared(time, nothing):
+    found = {"test": Judgement(Verdict.INCONCLUSIVE, time_verdict=time)}
+    assert Comparison("main", found, {}, (), (), (), base_is_empty=False).nothing_compared == nothing
+
+
 TESTS = """
     import types, pytest, torch, scripted, lib
     pytestmark = pytest.mark.benchmark(timer=scripted.clock)
@@ -150,4 +158,5 @@ def test_the_gate_judges_tracked_figures_and_cold_compile_time(project, monkeypa
     ran.fails("test_timed", "accuracy 0.9 -> 0.45 over 2 process pairs; the threshold is 5%")
     ran.fails("test_compiled[cpu-fwd-fp32-eager-cold]", "compile_time 5 s -> 8 s")
     assert ran.figures("test_same")["p99"] == pytest.approx(1e-3)
+    assert ran.figures("test_timed")["gate"]["time_verdict"] == "unchanged"
     assert "run again" not in ran.output

@@ -147,6 +147,7 @@ def test_threads_are_an_axis_and_in_every_row(run):
             measured = go(accelbench)
             assert request.node.name.endswith(f"-t{measured.output}]")
             assert measured.output == measured.threads == accelbench.case.threads
+            assert torch.compiler.config.cache_key_tag.endswith(f"threads-{measured.threads}")
         def test_plain(accelbench): go(accelbench)
     """
     before = torch.get_num_threads()

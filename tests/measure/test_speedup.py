@@ -31,21 +31,23 @@ def test_a_compiled_case_is_timed_in_turn_with_its_eager_run(run, pytester):
         + """
     def test_alone(accelbench): accelbench(lambda x: torch.ops.speedup_test.work(x, 3e-3), torch.ones(4))
     def test_compared(accelbench):
-        accelbench.compare({"slow": lambda x: torch.ops.speedup_test.work(x, 4e-3), "quick": lambda x: torch.ops.speedup_test.work(x, 2e-3)}, torch.ones(4))
+        accelbench.compare({"slow": lambda x: torch.ops.speedup_test.work(x, 4e-3), "my::quick": lambda x: torch.ops.speedup_test.work(x, 2e-3)}, torch.ones(4))
+    @pytest.mark.accel(compile="eager")
+    def test_own(accelbench): accelbench(torch.compile(lambda x: torch.ops.speedup_test.work(x, 3e-3), backend="faster"), torch.ones(4))
     """,
         *("--accel-speedup", "--benchmark-timer=scripted.clock", "--benchmark-min-rounds=41", "--accel-report=r.json"),
-    ).passes(4)
+    ).passes(5)
     assert ran.figures("test_alone[cpu-fwd-fp32-faster]")["speedup"] == pytest.approx(3)
     assert ran.figures("test_alone[cpu-fwd-fp32-eager]")["speedup"] is None
-    quick = ran.figures("test_compared[cpu-fwd-fp32-faster]::quick")
+    quick = ran.figures("test_compared[cpu-fwd-fp32-faster]::my::quick")
     assert (quick["speedup"], quick["eager_speedup"]) == pytest.approx((2, 3))
     summaries = json.loads((pytester.path / "r.json").read_text())["speedups"]
     assert [
         (it["implementation"], it["over"], it["compile"], it["cases"], it["geometric_mean"]) for it in summaries
     ] == [
-        (None, "eager", "faster", 3, pytest.approx(3)),
-        ("quick", "slow", "eager", 1, pytest.approx(2)),
-        ("quick", "slow", "faster", 1, pytest.approx(2)),
+        (None, "eager", "faster", 4, pytest.approx(3)),
+        ("my::quick", "slow", "eager", 1, pytest.approx(2)),
+        ("my::quick", "slow", "faster", 1, pytest.approx(2)),
     ]
     assert "faster over eager (cpu, fwd): 3.00x" in ran.output
 
