@@ -21,7 +21,7 @@ from .tensors import address_of
 _GATHERS = {"embedding", "index_select", "index", "gather", "take"}
 
 
-def least_bytes(step: Step, work: Work) -> int:
+def least_bytes(step: Step, work: Work) -> int | None:
     """Make one eager call. An input or parameter counts whole, unless the call is seen to read only part of it."""
     backward_alone = step.mode.name == "bwd"
     with work.context(), force_eager():
@@ -33,14 +33,14 @@ def least_bytes(step: Step, work: Work) -> int:
         with OperatorSpy(reads.seen) if backward_alone else nullcontext():
             if work.prepare and backward_alone:
                 work.prepare()
-        with OperatorSpy(reads.seen):
+        with OperatorSpy(reads.seen_in_call):
             results = work.run()
     returned = [tensor for _, tensor in tensor_paths(results)]
     if step.mode.backward:
         returned += [tensor.grad for tensor in returned if tensor.is_leaf and tensor.grad is not None]
     step.forget()
     new = _by_memory(tensor for tensor in returned if not reads.is_given(tensor))
-    return reads.total() + sum(new.values())
+    return None if reads.has_packed_weights else reads.total() + sum(new.values())
 
 
 class _Reads:
@@ -51,12 +51,27 @@ class _Reads:
         self._roots = {memory: memory for memory in self._sizes}
         #: Of each given memory, the size of each part that was read.
         self._parts: dict[int, dict[object, int]] = defaultdict(dict)
+        self._made: set[int] = set()
+        #: The size of each piece of memory that only the call's reading it has brought to light.
+        self._found: dict[int, int] = {}
+        #: An operator took an object whose size is hidden, as those of torch.ao's quantised layers do.
+        self.has_packed_weights = False
 
     def is_given(self, tensor: torch.Tensor) -> bool:
         return memory_of(tensor) in self._roots
 
+    def seen_in_call(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
+        """Whatever the call reads and has not made is given to it too, such as a global or an optimizer's state."""
+        self.has_packed_weights |= any(isinstance(each, torch.ScriptObject) for each in args)
+        for tensor in tensors_among((*args, *kwargs.values())):
+            if tensor.ndim and (memory := address_of(tensor)) and not (memory in self._made or memory in self._roots):
+                self._alive.append(tensor)
+                self._roots[memory], self._found[memory] = memory, tensor.untyped_storage().nbytes()
+        self.seen(operator, args, kwargs, result)
+
     def seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
         results = tensors_among((result,))
+        self._made.update(map(address_of, results))
         for position, tensor in enumerate(tensors_among((*args, *kwargs.values()))):
             if (root := self._roots.get(memory_of(tensor))) is None:
                 continue
@@ -69,7 +84,9 @@ class _Reads:
                 self._parts[root][_part(tensor)] = _size(tensor)
 
     def total(self) -> int:
-        return sum(min(size, sum(self._parts[root].values()) or size) for root, size in self._sizes.items())
+        read = {root: sum(self._parts[root].values()) for root in (*self._sizes, *self._found)}
+        given = sum(min(size, read[root] or size) for root, size in self._sizes.items())
+        return given + sum(min(size, read[root]) for root, size in self._found.items())
 
 
 def _by_memory(tensors: Iterable[torch.Tensor]) -> dict[int, int]:

@@ -72,11 +72,20 @@ def test_the_least_bytes_are_what_must_be_read_and_written(run, scripted_device)
         def test_a_slice(accelbench): assert size(accelbench, lambda x: x[:10] * 2, torch.ones(1000)) == 20
         def test_expanded(accelbench): assert size(accelbench, torch.neg, torch.ones(8).expand(4, 8)) == 8 + 32
         @pytest.mark.fwd_bwd
-        def test_gradients(accelbench): assert size(accelbench, torch.sin, torch.ones(64)) == 3 * 64
+        def test_gradients(accelbench): assert size(accelbench, torch.sin, torch.ones(64)) == 4 * 64  # With the upstream one.
+        TABLE = torch.ones(100, 8)
+        def test_a_global(accelbench): assert size(accelbench, lambda x: x @ TABLE[:10].T, torch.ones(2, 8)) == 16 + 80 + 20
+        @pytest.mark.bwd
+        def test_backward(accelbench): assert size(accelbench, lambda x: x.exp().sin(), torch.ones(64)) == 3 * 64
+        @pytest.mark.filterwarnings("ignore")
+        def test_packed_weights(accelbench):
+            layer = torch.ao.nn.quantized.dynamic.Linear(8, 8)
+            measured = accelbench.using(flops=128)(lambda x: spend(1e-3) or layer(x), torch.ones(1, 8))
+            assert (measured.bytes, measured.bound) == (None, None)
         def test_declared(accelbench): assert size(accelbench.using(bytes=400), torch.sin, torch.ones(64)) == 100
         """,
         *FLAGS,
-    ).passes(8)
+    ).passes(11)
 
 
 def test_the_real_peaks_are_measured_only_when_asked_for(run, monkeypatch):
