@@ -142,13 +142,14 @@ Tone = Literal["bad", "doubtful", "good", "neutral"]
 
 @dataclass(frozen=True)
 class Loss:
-    """A figure other than time that the gate finds worse at the head than at the base."""
+    """A figure other than time that the gate finds worse at the head than at the base, or cannot judge."""
 
     figure: str
     before: float
     after: float
     #: How far the difference may be off, unless it is exact.
     margin: float | None = None
+    is_past_threshold: bool = True
 
 
 class Verdict(Enum):

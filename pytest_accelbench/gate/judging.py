@@ -36,7 +36,10 @@ def judgement(entry: Entry, changes: Changes) -> Judgement:
         head_time=times and times[1],
         changes=tuple(math.expm1(each.centre) for each in entry.replicates),
         details=tuple(details),
-        losses=entry.moved.losses if found.verdict is Verdict.REGRESSED else (),
+        losses=(
+            *(entry.moved.losses if found.verdict is Verdict.REGRESSED else ()),
+            *entry.readings.losses(found.verdict),
+        ),
         time_verdict=entry.time_verdict,
     )
 

@@ -12,7 +12,7 @@ from statistics import fmean, stdev
 from .._util.stats import student_quantile
 from .._util.units import counted, format_quantity, format_time
 from ..report import cells
-from ..results import Tracked, Verdict
+from ..results import Loss, Tracked, Verdict
 from .decision import FALSE_RED, Decision
 
 COMPILE_TIME = "compile_time"
@@ -52,6 +52,12 @@ class Finding:
     is_final: bool = True
     #: So far it is worse by more than the threshold.
     is_suspect: bool = False
+    loss: Loss | None = None
+
+
+def allowed_loss(name: str, before: float, threshold: float) -> float:
+    rule = _COMPILING if name == COMPILE_TIME else _TRACKED
+    return max(max(threshold, rule.least_threshold) * abs(before), rule.least_loss)
 
 
 def judge(name: str, pairs: Collection[Pair], threshold: float, peers: float) -> Finding:
@@ -60,7 +66,7 @@ def judge(name: str, pairs: Collection[Pair], threshold: float, peers: float) ->
     _, figure = next(iter(pairs))
     before, after = (fmean(each.value for each in side) for side in zip(*pairs, strict=True))
     threshold = max(threshold if figure.threshold is None else figure.threshold, rule.least_threshold)
-    allowed = max(threshold * abs(before), rule.least_loss)
+    allowed = allowed_loss(name, before, threshold)
     falling_is_worse = figure.better == "higher" or (figure.better is None and after < before)
     losses = [base.value - head.value if falling_is_worse else head.value - base.value for base, head in pairs]
     loss, spread = fmean(losses), stdev(losses) if count > 1 else math.inf
@@ -72,20 +78,23 @@ def judge(name: str, pairs: Collection[Pair], threshold: float, peers: float) ->
     headline = f"{name} {cells.change((after - before) / abs(before), None)}" if before else levels
     over, looks = f"over {counted(count, 'process pair')}", rule.most_pairs - rule.least_for_change + 1
     directions = 1 if figure.better else 2
-    if count >= rule.least_for_change and abs(loss) > max(allowed, margin(FALSE_RED / peers / looks / directions)):
+    sure = margin(FALSE_RED / peers / looks / directions)
+    moved = Loss(name, before, after, sure if count > 1 else None, loss > allowed)
+    if count >= rule.least_for_change and abs(loss) > max(allowed, sure):
         if loss < 0:
             return Finding(Verdict.IMPROVED, f"{levels} {over}", headline, count)
         way_out = "" if figure.better else ". It has no better=, so a change either way fails"
-        return Finding(Verdict.REGRESSED, f"{levels} {over}; the threshold is {percent}{way_out}", headline, count)
+        reason = f"{levels} {over}; the threshold is {percent}{way_out}"
+        return Finding(Verdict.REGRESSED, reason, headline, count, loss=moved)
     if count >= _LEAST_PAIRS and loss + margin(rule.false_green) <= allowed:
         may_improve = -loss > allowed and count <= rule.least_for_change
         reason = f"{name} is sure to be no more than {percent} worse"
         return Finding(Verdict.UNCHANGED, reason, headline, count, is_final=not may_improve)
     if count >= rule.most_pairs:
         reason = f"{levels} {over} varies too much to tell from a change of {percent}; steady it, or raise threshold="
-        return Finding(Verdict.INCONCLUSIVE, reason, headline, count)
+        return Finding(Verdict.INCONCLUSIVE, reason, headline, count, loss=moved)
     reason = f"--accel-gate-time ran out after {counted(count, 'reading')} of {name}"
-    return Finding(Verdict.INCONCLUSIVE, reason, headline, count, is_final=False, is_suspect=loss > allowed)
+    return Finding(Verdict.INCONCLUSIVE, reason, headline, count, is_final=False, is_suspect=loss > allowed, loss=moved)
 
 
 def _levels(name: str, before: float, after: float, unit: str) -> str:
@@ -157,6 +166,9 @@ class Readings:
         reasons = [each.reason for each in found if each.verdict in (verdict, Verdict.INCOMPARABLE)]
         timed = timed or Decision(verdict, pairs=max(each.pairs for each in found))
         return dataclasses.replace(timed, verdict=verdict, reason="; ".join(reasons))
+
+    def losses(self, verdict: Verdict) -> list[Loss]:
+        return [each.loss for each in self._findings.values() if each.loss and each.verdict is verdict]
 
     def headline(self, verdict: Verdict) -> str:
         """Return the change in the first figure that has this verdict."""

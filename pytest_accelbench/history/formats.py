@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from .._util import files
 from ..report.cells import printable
-from ..report.records import _cell
+from ..report.records import csv_cell
 from ..results import SCHEMA
 
 T = TypeVar("T")
@@ -44,7 +44,7 @@ def as_csv(columns: Sequence[str], records: Iterable[Mapping[str, Any]]) -> str:
     for record in records:
         low, high = record["interval"] or (None, None)
         values = {**record, "change_low": low, "change_high": high}
-        writer.writerow(_cell(values.get(column)) for column in columns)
+        writer.writerow(csv_cell(values.get(column)) for column in columns)
     return text.getvalue()
 
 

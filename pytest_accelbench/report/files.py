@@ -1,14 +1,13 @@
 """Report files: refused early if they cannot be written, and replaced whole."""
 
 import os
-import secrets
-import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
+from .._util.files import replace, unwritable
 from ..errors import BadValue
 from . import markdown, records
 from .runs import Run
@@ -50,25 +49,8 @@ def check(file: str, taken: Iterable[str | os.PathLike[str]]) -> None:
         with tempfile.TemporaryFile(dir=next(folder for folder in target.parents if folder.exists())):
             pass
     except OSError as error:
-        raise _unwritable(file, error) from None
-
-
-def _unwritable(file: str, error: OSError) -> BadValue:
-    return BadValue(f"{file} cannot be written: {error.strerror}. Choose another path.")
+        raise unwritable(file, error) from None
 
 
 def write(file: str, runs: Sequence[Run]) -> None:
-    content = _FORMATS[Path(file).suffix.lower()](runs).encode()
-    target = Path(os.path.realpath(file))  # A link stays a link.
-    draft = target.with_name(f".accelbench-{secrets.token_hex(8)}")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(content)
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise _unwritable(file, error) from None
+    replace(file, _FORMATS[Path(file).suffix.lower()](runs))

@@ -74,7 +74,7 @@ def as_json(runs: Sequence[Run]) -> str:
     return json.dumps(report, indent=2, allow_nan=False) + "\n"
 
 
-def _cell(value: object) -> object:
+def csv_cell(value: object) -> object:
     if not isinstance(value, str):
         return value
     text = printable(value)
@@ -86,6 +86,6 @@ def as_csv(runs: Sequence[Run]) -> str:
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)  # Quotes keep an id whole where ";" is the separator.
     rows = [(case.id, run.source, flat(case)) for run in runs for case in _worst_first(run)]
     names = dict.fromkeys([*flat(CaseResult("")), *(name for *_, values in rows for name in values)])
-    writer.writerow(map(_cell, ["id", "run", *names]))
-    writer.writerows(map(_cell, [id_, source, *map(values.get, names)]) for id_, source, values in rows)
+    writer.writerow(map(csv_cell, ["id", "run", *names]))
+    writer.writerows(map(csv_cell, [id_, source, *map(values.get, names)]) for id_, source, values in rows)
     return text.getvalue()

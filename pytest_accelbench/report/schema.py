@@ -45,7 +45,7 @@ class Judgement(Struct, frozen=True):
     worse: str = ""
     #: What the working tree's test found on the base's code, where the base's own test could not be compared.
     second_chance: Verdict | None = None
-    #: The figures other than time that make it regressed or, if it is inconclusive, seem to.
+    #: The figures other than time that make it regressed, or inconclusive.
     losses: tuple[Loss, ...] = ()
     #: What the time alone showed, in a case that has tracked figures or a cold compile time too.
     time_verdict: Verdict | None = None
@@ -62,6 +62,7 @@ class TrackedInfo(Struct, frozen=True):
     value: Annotated[float, Meta(gt=-1e150, lt=1e150)]
     better: Literal["higher", "lower"] | None = None
     unit: str = ""
+    threshold: Amount | None = None
 
 
 class RowInfo(Struct):

@@ -160,3 +160,11 @@ def test_the_gate_judges_tracked_figures_and_cold_compile_time(project, monkeypa
     assert ran.figures("test_same")["p99"] == pytest.approx(1e-3)
     assert ran.figures("test_timed")["gate"]["time_verdict"] == "unchanged"
     assert "run again" not in ran.output
+    for name, loss in {
+        "test_timed": ("accuracy", 0.9, 0.45),
+        "test_compiled[cpu-fwd-fp32-eager-cold]": ("compile_time", 5, 8),
+    }.items():
+        (saved,) = ran.figures(name)["gate"]["losses"]  # As `accelbench bisect` reads it.
+        assert (saved["figure"], saved["before"], saved["after"], saved["margin"]) == pytest.approx(
+            (*loss, 0), abs=1e-6
+        )

@@ -64,7 +64,8 @@ class Archive:
         document = {
             "machine_info": {"node": f"runner-{number}", "cpu": {"brand_raw": "Some CPU"}, **dict(machine)},
             "commit_info": {"id": self.commit(number), "time": date, "dirty": False, **commit},
-            "benchmarks": entries,
+            "benchmarks": [each for each in entries if "stats" in each],
+            "accelbench": {"schema": 1, "untimed": [each for each in entries if "stats" not in each]},
             "datetime": date,
         }
         file = self.path / f"{len(list(self.path.iterdir())) * 37 % 1009}.json"

@@ -6,11 +6,13 @@ import random
 import msgspec
 import pytest
 
+from pytest_accelbench.gate.decision import Decision
+from pytest_accelbench.gate.readings import Readings
 from pytest_accelbench.history.bisect.findings import Kind, move_of
 from pytest_accelbench.history.bisect.graph import Graph
 from pytest_accelbench.history.bisect.search import Search
 from pytest_accelbench.report.schema import Judgement
-from pytest_accelbench.results import Loss, Verdict
+from pytest_accelbench.results import Loss, Tracked, Verdict
 
 LINE = {f"c{number}": [f"c{number - 1}"] for number in range(1, 65)}
 
@@ -112,6 +114,34 @@ def test_one_case_may_have_a_culprit_for_each_figure():
     script = Script({"a": {"c9": 1.1}}, graphs=["c10"])
     assert script.run() == {culprit(9), culprit(10)}
     assert [each.figure for each in script.findings] == ["time", "graphs"]
+
+
+def test_tracked_figures_compile_time_and_time_each_get_their_culprit():
+    class Read(Script):
+        """Accuracy falls at c9, where the time rises too. Compiling takes longer from c40, and `luck` is noise."""
+
+        def judge(self, base, head, case):
+            timed, readings = super().judge(base, head, case), Readings()
+            for template in range(12):
+                sides = (
+                    {
+                        "accuracy": Tracked(0.6 if int(commit[1:]) >= 9 else 0.8, "higher"),
+                        "compile_time": Tracked(9 if int(commit[1:]) >= 40 else 5, "lower"),
+                        "luck": Tracked(1 + (commit == head) * (-1) ** template, "lower"),
+                    }
+                    for commit in (base, head)
+                )
+                readings.add(*sides, template, 0.05, 1)
+            verdict = readings.beside(Decision(timed.verdict)).verdict
+            losses = tuple(readings.losses(verdict))
+            return msgspec.structs.replace(timed, verdict=verdict, losses=losses, time_verdict=timed.verdict)
+
+    script = Read({"a": {"c9": 1.1}})
+    script.run()
+    named = {(it.figure, it.line[-1]): move_of(it.figure, it.judgement).change for it in script.findings if it.is_sure}
+    assert named == pytest.approx({("accuracy", "c9"): -0.25, ("time", "c9"): 0.1, ("compile_time", "c40"): 0.8})
+    assert {it.figure for it in script.findings if not it.is_sure} == {"luck"}
+    assert len(script.calls) == 22, "a figure that is only noisy is not followed"
 
 
 # The branch leaves c1, takes in c2 at `back`, and is merged at `merge`.

@@ -84,6 +84,35 @@ def test_counts_and_memory_step_at_the_latest_commit(archive):
     assert "graph_breaks 0 -> 1" in shown.out
 
 
+def test_tracked_figures_go_by_their_own_direction_threshold_and_unit(archive, tmp_path):
+    for number, level in enumerate(STEP):
+        tracked = {
+            "accuracy": {"value": 0.91 - level / 100, "better": "higher", "threshold": 0.001},
+            "score": {"value": level - 2 + number % 3 / 1000, "better": "higher"},
+            "drift": {"value": 1 / level},
+            "loose": {"value": level, "better": "lower", "threshold": 0.5},
+            "size": {"value": 1 if number < 8 else 1024, "better": "lower", "unit": "GiB" if number < 8 else "MiB"},
+        }
+        extra = {"accelbench": {"schema": 1, "device": "cpu", "tracked": tracked}}
+        archive.save(number, {"fullname": CASE, "extra_info": extra})
+    shown = archive.history("-o", tmp_path / "history.html")
+    assert shown.steps("figure", "commit", "worse", "change") == [
+        ("drift", archive.commit(8), True, pytest.approx(1 / 1.3 - 1)),
+        ("accuracy", archive.commit(8), True, pytest.approx(-0.003 / 0.9)),
+        ("score", archive.commit(8), False, pytest.approx(0.3, abs=0.002)),
+    ]
+    assert (tmp_path / "history.html").read_text().count("<figcaption>") == 6
+
+
+def test_compile_time_is_followed_where_it_is_cold_and_far_enough_past_its_noise(archive):
+    for number, level in enumerate(STEP):
+        times = {"cold": 10 * level, "warm": 10 * level, "slight": 5 + level, "short": level / 10}
+        caches = {name: None if name == "warm" else "cold" for name in times}
+        archive.save(number, *(archive.row(it, 1.0, compile_time=times[it], compile_cache=caches[it]) for it in times))
+    ((name, figure, command),) = archive.history().steps("id", "figure", "command")
+    assert (name, figure, command.endswith("--accel-compile-cache=cold")) == ("cold", "compile_time", True)
+
+
 def test_too_few_commits_are_not_called_flat(archive):
     archive.times(CASE, [1.0, 1.0, 2.0])
     assert archive.history().out.startswith("too few commits to find steps")

@@ -51,7 +51,7 @@ def test_tracked_figures_are_shown_saved_and_reported(run, pytester, capsys):
     (untimed,) = [case for case in cases if "untimed" in case["id"]]
     assert (untimed["median"], untimed["tracked"]) == (
         None,
-        {"=size": {"value": 12345678, "better": "lower", "unit": "B"}},
+        {"=size": {"value": 12345678, "better": "lower", "unit": "B", "threshold": None}},
     )
 
 

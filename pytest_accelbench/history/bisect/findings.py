@@ -6,8 +6,11 @@ from enum import Enum
 from typing import NamedTuple
 
 from ...gate.decision import TIME
+from ...measure.figures import FIGURES, Gating
 from ...report.schema import Judgement
 from ...results import Interval, Loss, Verdict
+
+_COUNTED = {each.name for each in FIGURES if each.gate in (Gating.EXACT, Gating.THRESHOLD)}
 
 
 class Kind(Enum):
@@ -43,7 +46,10 @@ class Move(NamedTuple):
 
 def figures(found: Judgement) -> list[str]:
     """Name the figures that a verdict is about. The mean time and the median count as one."""
-    return [loss.figure for loss in found.losses] or [TIME]
+    names = [loss.figure for loss in found.losses]
+    # Once a count or a peak is worse, the gate no longer judges the time.
+    also_time = found.time_verdict is found.verdict and _COUNTED.isdisjoint(names)
+    return [*names, TIME] if also_time or not names else names
 
 
 def move_of(figure: str, found: Judgement, *, backwards: bool = False) -> Move:

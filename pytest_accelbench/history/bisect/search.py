@@ -122,7 +122,8 @@ def _of(case: str, findings: Collection[Finding]) -> list[Finding]:
 def _is_suspect(found: Judgement) -> bool:
     """A range that is inconclusive may hold a commit that is not."""
     if found.verdict is Verdict.INCONCLUSIVE:
-        return bool(found.losses) or (found.change or 0) >= (found.threshold or 0) / 2
+        is_slower = TIME in figures(found) and (found.change or 0) >= (found.threshold or 0) / 2
+        return is_slower or any(loss.is_past_threshold for loss in found.losses)
     return found.verdict is Verdict.REGRESSED
 
 

@@ -9,17 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._util.units import counted, first_few
-from ...gate.decision import Limits
-from ...measure.figures import TIME, Figure, Gating
+from ...gate.decision import TIME
+from ...gate.readings import COMPILE_TIME
+from ...options import Options
 from ...report import cells
 from ...results import Interval
 from .chains import Chain, Stretch, chains, places_by_hash
+from .followed import Followed
 from .reading import Archive, Conditions, Readings, SavedCase
 from .rerun import bisect_command
-from .steps import LEAST_RUN, Shift, Values, exact_shifts, latest_jump, noisy_shifts
+from .steps import LEAST_RUN, Matters, Shift, Values, exact_shifts, latest_jump, noisy_shifts
 from .timeline import Commit, Timeline
 
-THRESHOLD = 0.05
 PAIRED = "paired"
 
 
@@ -27,7 +28,7 @@ PAIRED = "paired"
 class Series:
     """One figure of one case under one set of conditions, with one value for each commit."""
 
-    figure: Figure
+    figure: Followed
     conditions: Conditions
     #: The conditions that set it apart from the case's other series.
     label: str
@@ -35,15 +36,11 @@ class Series:
     values: Values
 
     @property
-    def name(self) -> str:
-        return "time" if self.figure is TIME else self.figure.name
-
-    @property
     def is_exact(self) -> bool:
         """It is measured once and not sampled, and most commits leave it as it was."""
-        if self.figure is TIME:
+        if self.figure.name in (TIME, COMPILE_TIME):
             return False
-        is_short = len(self.values) < 2 * LEAST_RUN and self.figure.gate in (Gating.EXACT, Gating.THRESHOLD)
+        is_short = len(self.values) < 2 * LEAST_RUN and self.figure.gate is not None
         return is_short or 2 * int(np.count_nonzero(np.diff(self.values))) < len(self.values)
 
 
@@ -94,8 +91,9 @@ class CaseHistory:
 
     @property
     def is_examined(self) -> bool:
-        """There is enough of its time for a step to show."""
-        return bool(self.chains) or any(it.figure is TIME and len(it.values) >= 2 * LEAST_RUN for it in self.series)
+        """Each of its figures has a series that is long enough for a step to show."""
+        long = {it.figure.name for it in self.series if len(it.values) >= (2 if it.is_exact else 2 * LEAST_RUN)}
+        return all(it.figure.name in long or (it.figure.name == TIME and self.chains) for it in self.series)
 
 
 @dataclass(frozen=True)
@@ -133,7 +131,7 @@ def analyse(archive: Archive, timeline: Timeline, threshold: float | None) -> Hi
     cases = []
     for name, saved in archive.cases.items():
         if series := list(_series(saved, run_places)):
-            finder = _Finder(name, saved, timeline.commits, places, threshold or saved.threshold or THRESHOLD)
+            finder = _Finder(name, saved, timeline.commits, places, threshold or saved.threshold[1])
             cases.append(finder.history(series, chains(saved.links, timeline, places)))
     cases.sort(key=lambda case: (not case.findings, case.findings[0].rank if case.findings else (), case.id))
     notes = list(timeline.notes)
@@ -143,7 +141,9 @@ def analyse(archive: Archive, timeline: Timeline, threshold: float | None) -> Hi
     if split := sum(len({each.conditions for each in case.series}) > 1 for case in cases):
         notes.append(f"In separate series, for other hardware, software or settings: {counted(split, 'case')}")
     if few := sum(not case.is_examined for case in cases):
-        notes.append(f"Too short to show a step in time, which takes {2 * LEAST_RUN} commits: {counted(few, 'case')}")
+        notes.append(
+            f"Too short to show a step, which takes {2 * LEAST_RUN} commits for a time: {counted(few, 'case')}"
+        )
     return History(int((run_places >= 0).sum()), timeline.commits, cases, notes, archive.left_out)
 
 
@@ -179,7 +179,7 @@ class _Finder:
         sure = [self._of_stretch(chain, each) for chain in paired for each in chain.stretches(self.threshold)]
 
         def gate_knows_better(found: Finding) -> bool:
-            if found.figure != "time" or found.change is None:
+            if found.figure != TIME or found.change is None:
                 return False
             start, stop = found.span
             again = any(it.worse == found.worse and it.span[0] < stop and start < it.span[1] for it in sure)
@@ -187,36 +187,35 @@ class _Finder:
 
         unpaired = [each for one in series for each in self._of_series(one) if not gate_knows_better(each)]
         findings = sorted(sure + unpaired, key=lambda each: each.rank)
-        recent = [each for each in map(self._latest, series) if each and not gate_knows_better(each)]
+        jumps = [each for each in map(self._latest, series) if each and not gate_knows_better(each)]
+        steps = [each for each in unpaired if each.is_step]
+        recent = [
+            it for it in jumps if not any(each.figure == it.figure and each.place >= it.span[0] for each in steps)
+        ]
         return CaseHistory(self.id, series, paired, findings, recent)
 
-    def _matters(self, figure: Figure, before: float, after: float) -> bool:
-        if figure.gate is Gating.EXACT:
-            return before != after
-        least = min(abs(before), abs(after))
-        if figure.gate is Gating.THRESHOLD:
-            return abs(after - before) > Limits(self.threshold).allowed_growth(least)
-        return before != after and abs(after - before) >= self.threshold * least
+    def _matters(self, series: Series) -> Matters:
+        return partial(series.figure.matters, threshold=self.threshold)
 
     def _of_series(self, series: Series) -> Iterator[Finding]:
         find = exact_shifts if series.is_exact else noisy_shifts
-        findings = (self._of_shift(series, each) for each in find(series.values, partial(self._matters, series.figure)))
+        findings = (self._of_shift(series, each) for each in find(series.values, self._matters(series)))
         return (each for each in findings if each.worse or each.is_step)
 
     def _latest(self, series: Series) -> Finding | None:
         if series.is_exact or series.places[-1] < len(self.commits) - 1:
             return None
-        shift = latest_jump(series.values, partial(self._matters, series.figure))
+        shift = latest_jump(series.values, self._matters(series))
         return found if shift and (found := self._of_shift(series, shift)).worse else None
 
     def _of_shift(self, series: Series, shift: Shift) -> Finding:
-        worse = (shift.after > shift.before) == (series.figure.better == "lower")
+        worse = series.figure.is_worse(shift.before, shift.after)
         start, stop, place = (int(series.places[at]) for at in (shift.good, shift.bad, shift.at or shift.bad))
         good, bad = self.commits[start], self.commits[stop]
         levels = [int(each) if each.is_integer() else each for each in (shift.before, shift.after)]
         return Finding(
             id=self.id,
-            figure=series.name,
+            figure=series.figure.name,
             is_step=shift.at is not None,
             worse=worse,
             place=place,
@@ -227,7 +226,7 @@ class _Finder:
             interval=shift.interval,
             before=shift.before,
             after=shift.after,
-            levels=" -> ".join(map(series.figure.unit.show, levels)),
+            levels=" -> ".join(map(series.figure.show, levels)),
             series=series.label,
             command=bisect_command(good.id, bad.id, self._args(series.conditions), better=not worse),
             span=(start, stop),
@@ -261,4 +260,8 @@ class _Finder:
 
     def _args(self, conditions: Conditions) -> list[str]:
         args = self.saved.args[conditions]
-        return args if self.threshold == THRESHOLD else [*args, f"--accel-gate-threshold={100 * self.threshold:g}%"]
+        return (
+            args
+            if self.threshold == Options.gate_threshold
+            else [*args, f"--accel-gate-threshold={100 * self.threshold:g}%"]
+        )

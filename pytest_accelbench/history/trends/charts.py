@@ -81,8 +81,8 @@ def _of_series(name: str, series: Sequence[Series], case: CaseHistory, commits: 
         for it in series
     ]
     findings = [each for each in case.findings if each.figure == name and each.series != PAIRED]
-    whole = series[0].figure.is_count and bool((values == values.round()).all())
-    return Chart(name, lines, axes.ticks(series[0].figure.unit.show, whole=whole), axes.marks(findings))
+    whole = series[0].figure.gate is not None and bool((values == values.round()).all())
+    return Chart(name, lines, axes.ticks(series[0].figure.show, whole=whole), axes.marks(findings))
 
 
 def _of_chains(case: CaseHistory, commits: int) -> Chart:
@@ -102,9 +102,9 @@ def _of_chains(case: CaseHistory, commits: int) -> Chart:
 def _charts(case: CaseHistory, commits: int) -> Iterator[Chart]:
     if case.chains:
         yield _of_chains(case, commits)
-    for name in dict.fromkeys(each.name for each in case.series):
-        series = [each for each in case.series if each.name == name]
-        if name == case.series[0].name or any(np.ptp(each.values) for each in series):
+    for name, unit in dict.fromkeys((each.figure.name, each.figure.unit) for each in case.series):
+        series = [each for each in case.series if (each.figure.name, each.figure.unit) == (name, unit)]
+        if series[0].figure.gate is None or any(np.ptp(each.values) for each in series):
             yield _of_series(name, series, case, commits)
 
 

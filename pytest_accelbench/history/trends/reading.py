@@ -11,17 +11,17 @@ from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
 from ...errors import BadValue
-from ...measure.figures import FIGURES, TIME, Figure, Gating
+from ...options import Options
 from ...report import saved
 from ...report.runs import CaseResult, read_run
 from ...report.schema import Judgement
 from ...results import Verdict
+from .followed import Followed, followed
 from .rerun import pytest_args
 
 #: What a figure depends on besides the code, each as a phrase. Runs that differ in any are never compared.
 Conditions = tuple[str, ...]
 
-_FOLLOWED = [each for each in FIGURES if each is TIME or each.gate in (Gating.EXACT, Gating.THRESHOLD)]
 _SETTINGS = (
     *("timer", "size", "mesh", "grad", "deterministic", "loss", "optimizer", "autocast", "matmul_flags"),
     *("threads", "compile_options", "compile_cache", "disable_gc"),
@@ -60,19 +60,22 @@ class Link(NamedTuple):
 class Readings:
     """One figure of one case, under one set of conditions."""
 
-    figure: Figure
+    #: As the run with the latest commit has it, and that commit's time.
+    figure: Followed
+    latest: float = -math.inf
     runs: "array[int]" = field(default_factory=lambda: array("i"))
     values: "array[float]" = field(default_factory=lambda: array("d"))
 
 
 @dataclass
 class SavedCase:
-    readings: dict[Conditions, dict[str, Readings]] = field(default_factory=dict)
+    #: By conditions, and then by the figure's name and unit.
+    readings: dict[Conditions, dict[tuple[str, str], Readings]] = field(default_factory=dict)
     #: The pytest arguments that measure it again.
     args: dict[Conditions, list[str]] = field(default_factory=dict)
     links: list[Link] = field(default_factory=list)
-    #: The gate's, in the last run that was read.
-    threshold: float | None = None
+    #: The time of the latest commit that was gated, and the threshold then.
+    threshold: tuple[float, float] = (-math.inf, Options.gate_threshold)
 
 
 @dataclass
@@ -131,27 +134,26 @@ def _add(archive: Archive, file: str, document: dict[str, Any]) -> None:
         shared += ("uncommitted changes",)
     number = len(archive.runs)
     archive.runs.append(run)
-    for case, entry in zip(cases, entries, strict=False):  # The cases that have no row come last.
+    untimed = (document.get("accelbench") or {}).get("untimed", ())
+    for case, entry in zip(cases, [*entries, *untimed], strict=False):  # The cases that have no row come last.
         kept = archive.cases.get(case.id) or archive.cases.setdefault(case.id, SavedCase())
         ours = (entry.get("extra_info") or {}).get("accelbench") or {}
         conditions = (*shared, *_settings(case, ours if case.device else entry.get("options")))
         if conditions not in kept.readings:
             kept.readings[conditions], kept.args[conditions] = {}, pytest_args(case, ours)
         by_name = kept.readings[conditions]
-        for figure, value in _followed(case):
-            readings = by_name.get(figure.name) or by_name.setdefault(figure.name, Readings(figure))
+        for figure, value in followed(case, is_cold=ours.get("compile_cache") == "cold"):
+            key = figure.name, figure.unit
+            readings = by_name.get(key) or by_name.setdefault(key, Readings(figure))
+            if run.committed >= readings.latest:  # Its direction or threshold may have been corrected.
+                readings.figure, readings.latest = figure, run.committed
             readings.runs.append(number)
             readings.values.append(value)
         if case.gate:
-            kept.threshold = case.gate.threshold or kept.threshold
+            if case.gate.threshold:
+                kept.threshold = max(kept.threshold, (run.committed, case.gate.threshold))
             if run.commit and not is_dirty and (link := _link(number, run.commit, case.gate)):
                 kept.links.append(link)
-
-
-def _followed(case: CaseResult) -> Iterator[tuple[Figure, float]]:
-    for figure in _FOLLOWED:
-        if (value := case.figures.get(figure.name)) is not None:
-            yield figure, value
 
 
 def _run(file: str, document: Mapping[str, Any]) -> tuple[SavedRun, bool]:
