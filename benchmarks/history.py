@@ -2,7 +2,6 @@
 
 python benchmarks/history.py planted
 python benchmarks/history.py planted --asv=PATH/TO/asv
-python benchmarks/history.py public --clone=PATH/TO/packaging
 python benchmarks/history.py steps scale
 
 `planted` adds each run to --log and goes on from there, so that its runs can be taken one at a time.
@@ -85,11 +84,6 @@ def plant(directory, seed):
     slowed, sizes, hashes = dict(zip(places, names, strict=True)), dict.fromkeys(WORK, 2000), []
     git(directory, "init", "-q", "-b", "main")
     (directory / "test_work.py").write_text(TESTS)
-    (directory / "asv.conf.json").write_text(json.dumps(ASV))
-    (directory / "asv_benchmarks").mkdir()
-    (directory / "asv_benchmarks/__init__.py").touch()
-    functions = "".join(f"def time_{name}():\n    lib.{name}()\n" for name in WORK)
-    (directory / "asv_benchmarks/work.py").write_text(f"import lib\n{functions}")
     for number in range(COMMITS + 1):
         if number in slowed:
             sizes[slowed[number]] = round(1.1 * sizes[slowed[number]])
@@ -111,9 +105,14 @@ def ours(directory, good, culprits, _):
 
 def asv_find(directory, good, culprits, options):
     """It searches one benchmark for one commit, so it is told which cases are slower, and run once for each."""
+    (directory / "asv.conf.json").write_text(json.dumps({**ASV, "env_dir": f"{options.log.resolve()}.asv"}))
+    (directory / "asv_benchmarks").mkdir()
+    (directory / "asv_benchmarks/__init__.py").touch()
+    functions = "".join(f"def time_{name}():\n    lib.{name}()\n" for name in WORK)
+    (directory / "asv_benchmarks/work.py").write_text(f"import lib\n{functions}")
     asv = ["env", f"HOME={directory}", options.asv]  # It keeps the machine's description there.
-    for untimed in (["machine", "--yes"], ["setup"]):
-        subprocess.run([*asv, *untimed], cwd=directory, check=True, capture_output=True)
+    for uncounted in (["machine", "--yes"], ["setup"]):
+        timed([*asv, *uncounted], directory)
     found, seconds = set(), 0.0
     for name in {name for name, _ in culprits}:
         done, more = timed([*asv, "find", f"{good}..main", f"work.time_{name}"], directory)
@@ -144,35 +143,6 @@ def planted(options):
             f"{len(runs)} runs; {sum(it['found'] for it in runs)} culprits and {sum(it['others'] for it in runs)} "
             f"innocent commits named; median {median(seconds):.0f} s, at most {max(seconds):.0f} s"
         )
-
-
-PUBLIC = """
-from packaging.requirements import Requirement
-from packaging.version import Version
-
-def test_requirement(benchmark):
-    benchmark(Requirement, 'requests[socks]>=2.8.1,<3; python_version >= "3.9"')
-
-def test_sort(benchmark):
-    benchmark(sorted, [Version(f"{number * 7 % 13}.{number % 5}.{number % 3}") for number in range(100)])
-"""
-
-
-def public(options):
-    """Search pypa/packaging from 25.0 to 26.0, with benchmarks that none of those commits has.
-
-    Its maintainers say that 00e4d003 made parsing a requirement three times as fast. And 39b0432b put a version's key
-    behind a property, whose cost to comparisons they took out again in 659955c8.
-    """
-    os.environ["PYTHONPATH"] = "src"
-    with tempfile.TemporaryDirectory() as scratch:
-        git(scratch, "clone", "-q", options.clone.resolve(), ".")
-        git(scratch, "checkout", "-q", "26.0")
-        Path(scratch, "test_speed.py").write_text(PUBLIC)
-        for test, flags, known in (("test_sort", [], "39b0432b"), ("test_requirement", ["--better"], "00e4d003")):
-            report, seconds, done = bisect(scratch, "25.0", *flags, "--", f"test_speed.py::{test}")
-            is_found = any(each["commit"].startswith(known) for each in report["culprits"])
-            print(f"{done.stdout}\n{test}: {known} is {'found' if is_found else 'NOT found'}, in {seconds:.0f} s\n")
 
 
 def steps(_):
@@ -267,14 +237,13 @@ def scale(_):
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (planted, public, steps, scale)}
+    parts = {each.__name__: each for each in (planted, steps, scale)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="+", choices=parts)
     parser.add_argument("--runs", type=int, default=10)
     parser.add_argument("--at-most", type=int, help="Stop after so many more runs.")
     parser.add_argument("--log", type=Path, default=Path(tempfile.gettempdir(), "planted-culprits.jsonl"))
     parser.add_argument("--asv", help="Search with this asv command instead, from an environment of its own.")
-    parser.add_argument("--clone", type=Path, help="A clone of pypa/packaging.")
     arguments = parser.parse_args()
     for part in arguments.parts:
         parts[part](arguments)

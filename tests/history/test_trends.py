@@ -73,6 +73,14 @@ def test_other_conditions_are_another_series_and_no_step(archive, row, run, labe
     assert "In separate series" in shown.out
 
 
+def test_a_step_in_a_gap_is_not_pinned_on_the_commit_after_it(archive):
+    archive.times(CASE, [1.0] * 6)
+    archive.times(CASE, [5.0] * 3, start=6, machine={"machine": "aarch64"})
+    archive.times(CASE, [1.3] * 6, start=9)
+    good, seen = archive.commit(5)[:10], archive.commit(9)[:10]
+    assert f"worse within {good}..{seen}, first seen at {seen}\n" in archive.history().out
+
+
 def test_counts_and_memory_step_at_the_latest_commit(archive):
     for number, (breaks, memory) in enumerate([(0, 2**20), (0, 2**20 + 2**10), (1, 2**21 + 2**11)]):
         archive.save(number, archive.row(CASE, 1.0, peak_memory=memory, counts={"graph_breaks": breaks, "ops": number}))

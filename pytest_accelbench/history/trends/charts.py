@@ -14,6 +14,7 @@ from .analysis import PAIRED, CaseHistory, Finding, History, Series
 from .steps import Values
 
 WIDTH, HEIGHT = 1000, 300
+_LONG_GAP = 8
 _COLOURS = ("#0969da", "#bc4c00", "#8250df", "#1b7c83", "#bf3989", "#6e7781")
 
 
@@ -54,6 +55,12 @@ class _Axes:
         points = " ".join(map("{},{}".format, xs, np.rint(self._y(values)).astype(int).tolist()))
         return f"M{points}" if len(xs) > 1 else f"M{points}h0"
 
+    def broken_path(self, places: Values, values: Values) -> str:
+        """Leave out the line where a series was not measured for far longer than usual."""
+        gaps = np.diff(places)
+        cuts = np.flatnonzero(gaps > _LONG_GAP * np.median(gaps)) + 1 if len(gaps) else []
+        return "".join(map(self.path, np.split(places, cuts), np.split(values, cuts)))
+
     def ticks(self, show: Callable[[float], str], *, whole: bool = False) -> list[tuple[float, str]]:
         rough = (self._high - self._low) / 4
         power = 10.0 ** math.floor(math.log10(rough))
@@ -76,7 +83,7 @@ def _of_series(name: str, series: Sequence[Series], case: CaseHistory, commits: 
         Line(
             it.label,
             _COLOURS[order.index(it.conditions) % len(_COLOURS)],
-            axes.path(it.places.astype(float), it.values),
+            axes.broken_path(it.places.astype(float), it.values),
         )
         for it in series
     ]

@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from ..._util.units import counted
@@ -20,9 +21,11 @@ _COLUMNS = (
 
 
 def where(found: Finding) -> str:
-    if found.is_step or not found.commit.id:
-        return found.commit.name
-    return f"{short(found.good)}..{short(found.bad)}"
+    """Name one commit alone only if no other saved one may be it."""
+    if not found.commit.id or found.span[1] - found.span[0] == 1:
+        return f"at {found.commit.name}"
+    span = f"{short(found.good)}..{short(found.bad)}"
+    return f"within {span}, first seen at {found.commit.name}" if found.is_step else f"over {span}"
 
 
 def kind(found: Finding) -> str:
@@ -35,14 +38,15 @@ def _group(found: Sequence[Finding], shown: int) -> Iterator[str]:
     """Yield the lines for findings that share their commit. A command is never wrapped, so that it can be pasted."""
     first = found[0]
     subject = printable(first.commit.subject) if first.is_step else ""
-    title = printable(f"{kind(first)} {'at' if first.is_step else 'over'} {where(first)}")
+    title = printable(f"{kind(first)} {where(first)}")
     yield f"{title}  {textwrap.shorten(subject, max(20, WIDTH - len(title) - 2), placeholder='...')}".rstrip()
-    for each in found[:shown]:
-        yield printable(f"  {each.headline}  {each.id}{f'  [{each.series}]' if each.series else ''}")
+    for command, alike in groupby(found[:shown], key=lambda each: each.command):
+        for each in alike:
+            yield printable(f"  {each.headline}  {each.id}{f'  [{each.series}]' if each.series else ''}")
+        if command:
+            yield f"  $ {printable(command)}"
     if found[shown:]:
         yield f"  and {len(found) - shown} more"
-    if first.command:
-        yield f"  $ {printable(first.command)}"
 
 
 def terminal(history: History, screen: tuple[int, int] | None) -> list[str]:
@@ -67,7 +71,7 @@ def markdown(history: History) -> str:
             [
                 text(each.headline),
                 code(each.id),
-                f"{code(where(each))} {code(each.commit.subject) if each.is_step and each.commit.subject else ''}",
+                f"{text(where(each))} {code(each.commit.subject) if each.is_step and each.commit.subject else ''}",
                 text(each.levels),
                 text(each.series),
                 code(each.command) if each.command else "",
