@@ -19,7 +19,7 @@ from .tensors import ORDINARY_FLOATS, address_of
 __tracebackhide__ = True
 
 _MOVES = {"_to_copy", "copy_", "_local_scalar_dense", "lift_fresh", "detach"}
-_NO_ARITHMETIC = {"profiler", "prim", "prims", "c10d", "_c10d_functional", "_dtensor"}
+NO_ARITHMETIC = {"profiler", "prim", "prims", "c10d", "_c10d_functional", "_dtensor"}
 # A count that leaves out one of these would be far too low.
 _HEAVY = re.compile(
     r"m[mv]_?$|mm_reduce|matmul|dot$|conv(?!ert)|attention|transformer|rnn|lstm|gru|linalg_(?!vector)|fft|linear$|cdist"
@@ -118,7 +118,7 @@ class OperatorCounter:
             self._flops[args[0].dtype] += _convolution_backward_flops(*args)
         elif formula and namespace != "higher_order":
             self._count_flops(formula, args, kwargs, result)
-        elif namespace not in _NO_ARITHMETIC and (namespace != "aten" or _HEAVY.search(name)):
+        elif namespace not in NO_ARITHMETIC and (namespace != "aten" or _HEAVY.search(name)):
             self._all_counted = False
 
     def _count_flops(self, formula: Any, args: Any, kwargs: Any, result: Any) -> None:

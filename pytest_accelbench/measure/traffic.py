@@ -11,7 +11,7 @@ import torch
 from .._compat.dynamo import force_eager
 from .._compat.torch import OperatorSpy, inner_tensors, packet_of, stored_values
 from ..backends.work import Work
-from .operators import memory_of, tensors_among
+from .operators import NO_ARITHMETIC, memory_of, tensors_among
 from .placing import tensor_paths
 from .reallocation import held_by
 from .step import Step
@@ -62,7 +62,8 @@ class _Reads:
 
     def seen_in_call(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
         """Whatever the call reads and has not made is given to it too, such as a global or an optimizer's state."""
-        self.has_packed_weights |= any(isinstance(each, torch.ScriptObject) for each in args)
+        if getattr(operator, "namespace", "") not in NO_ARITHMETIC:
+            self.has_packed_weights |= any(isinstance(each, torch.ScriptObject) for each in args)
         for tensor in tensors_among((*args, *kwargs.values())):
             if tensor.ndim and (memory := address_of(tensor)) and not (memory in self._made or memory in self._roots):
                 self._alive.append(tensor)
@@ -75,7 +76,7 @@ class _Reads:
         for position, tensor in enumerate(tensors_among((*args, *kwargs.values()))):
             if (root := self._roots.get(memory_of(tensor))) is None:
                 continue
-            if getattr(operator, "is_view", False):
+            if _is_view(operator, tensor):
                 self._alive += results
                 self._roots |= dict.fromkeys(map(memory_of, results), root)
             elif position == 0 and packet_of(operator).__name__ in _GATHERS:
@@ -87,6 +88,12 @@ class _Reads:
         read = {root: sum(self._parts[root].values()) for root in (*self._sizes, *self._found)}
         given = sum(min(size, read[root] or size) for root, size in self._sizes.items())
         return given + sum(min(size, read[root]) for root, size in self._found.items())
+
+
+def _is_view(operator: Any, tensor: torch.Tensor) -> bool:
+    """A lazy device has no views. It takes a copy in their place, which its compiler then drops."""
+    is_stand_in = torch.Tag.view_copy in getattr(operator, "tags", ()) and not address_of(tensor)
+    return is_stand_in or getattr(operator, "is_view", False)
 
 
 def _by_memory(tensors: Iterable[torch.Tensor]) -> dict[int, int]:

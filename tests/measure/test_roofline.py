@@ -59,6 +59,7 @@ def test_a_case_gets_its_share_of_the_limit_that_binds_it(run, scripted_device):
 def test_the_least_bytes_are_what_must_be_read_and_written(run, scripted_device):
     run(
         """
+        import time
         def size(accelbench, fn, *args):
             return accelbench(lambda *args: spend(1e-3) or fn(*args), *args).bytes // 4
         def test_inputs_parameters_and_outputs(accelbench):
@@ -76,16 +77,22 @@ def test_the_least_bytes_are_what_must_be_read_and_written(run, scripted_device)
         TABLE = torch.ones(100, 8)
         def test_a_global(accelbench): assert size(accelbench, lambda x: x @ TABLE[:10].T, torch.ones(2, 8)) == 16 + 80 + 20
         @pytest.mark.bwd
+        @pytest.mark.benchmark(timer=time.perf_counter)
         def test_backward(accelbench): assert size(accelbench, lambda x: x.exp().sin(), torch.ones(64)) == 3 * 64
         @pytest.mark.filterwarnings("ignore")
         def test_packed_weights(accelbench):
             layer = torch.ao.nn.quantized.dynamic.Linear(8, 8)
             measured = accelbench.using(flops=128)(lambda x: spend(1e-3) or layer(x), torch.ones(1, 8))
             assert (measured.bytes, measured.bound) == (None, None)
+        @pytest.mark.fwd_bwd
+        def test_an_optimizers_state(accelbench):
+            layer = torch.nn.Linear(8, 8, bias=False)
+            step = accelbench.using(optimizer=lambda each: torch.optim.SGD(each, lr=0.1, momentum=0.9))
+            assert size(step, lambda layer, x: layer(x), layer, torch.ones(1, 8)) == 3 * 64 + 4 * 8
         def test_declared(accelbench): assert size(accelbench.using(bytes=400), torch.sin, torch.ones(64)) == 100
         """,
         *FLAGS,
-    ).passes(11)
+    ).passes(12)
 
 
 def test_the_real_peaks_are_measured_only_when_asked_for(run, monkeypatch):

@@ -72,5 +72,6 @@ def test_the_spmd_suite_passes_shuffled_on_xla(run, pytester, devices):
 
 @pytest.mark.xla
 @pytest.mark.slow
-def test_models_train_on_xla(run):
-    run(None, *SUITE, "--accel=xla", "-k", "(bert and eager or moco and openxla) and fwd_bwd", fresh=True).passes(2)
+def test_models_train_and_decode_on_xla(run):
+    models = "(bert and eager or moco and openxla) and fwd_bwd or llama_decode and eager"
+    run(None, *SUITE, "--accel=xla", "-k", models, fresh=True).passes(3)
