@@ -13,6 +13,8 @@ __tracebackhide__ = True
 
 # A share above this is not noise: the call did less work than was counted, or did it elsewhere.
 _PLAUSIBLE = 1.15
+# A processor reads each line that it is to write, so a call that only reads can move this much more than a copy.
+_READING_ALONE = 1.5
 
 
 def with_roofline(measurement: Measurement, implementation: Implementation) -> Measurement:
@@ -62,4 +64,5 @@ def with_roofline(measurement: Measurement, implementation: Implementation) -> M
     if share > _PLAUSIBLE and peak is memory and size < (CACHES * cache if cache else peak.amount):
         return measurement.with_flag("in cache")  # In part, or in a cache whose size is not known.
     measurement = dataclasses.replace(measurement, share_of_peak=share, share_of_peak_interval=(low, high))
-    return measurement.with_flag("over peak") if share > _PLAUSIBLE else measurement
+    is_over = low > 1 and share > (_READING_ALONE if peak is memory else _PLAUSIBLE)
+    return measurement.with_flag("over peak") if is_over else measurement

@@ -109,7 +109,8 @@ _VERDICT = Column(
 def columns_for(cases: Sequence[CaseResult]) -> list[Column]:
     """Return the columns that are not empty throughout. A thread count that all share is left to a remark."""
     names = dict.fromkeys(name for case in cases for name in case.tracked)
-    columns = [*_OURS, *(Column(name, partial(_tracked, name), is_tracked=True) for name in names), WARNINGS]
+    tracked = (Column(name, partial(_tracked, name), is_tracked=True) for name in names)
+    columns = [_OURS[0], *tracked, *_OURS[1:], WARNINGS]
     if len({case.figures.get("threads") for case in cases} - {None}) < 2:
         columns = [column for column in columns if column.title != "threads"]
     return [column for column in columns if any(map(column.text, cases))]

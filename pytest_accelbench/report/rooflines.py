@@ -51,27 +51,35 @@ def _peak(cases: Sequence[CaseResult], name: str, bound: str) -> float:
 
 
 def chart(roofline: Roofline) -> str:
-    return charts.image(lambda axes: (_by_intensity if roofline.tflops else _by_size)(roofline, axes))
+    return charts.image(lambda axes: (_by_intensity if roofline.tflops else _by_size)(roofline, axes), (6.4, 4.0))
 
 
 def _by_intensity(roofline: Roofline, axes: Axes) -> None:
     assert roofline.tflops
-    points = [(case.figures["flops"] / case.figures["bytes"], case.figures["tflops"]) for case in roofline.cases]
-    ridge = 1e3 * roofline.tflops / roofline.gbps
-    intensities = [ridge, *(intensity for intensity, _ in points)]
-    corners = [min(intensities) / 3, ridge, max(intensities) * 3]
-    axes.plot(corners, [roofline.tflops * min(1, each / ridge) for each in corners], color="0.2")
+    peak, ridge = roofline.tflops, 1e3 * roofline.tflops / roofline.gbps
+    intensities = [case.figures["flops"] / case.figures["bytes"] for case in roofline.cases]
+    points = [
+        (each, _height(case, "tflops", peak * min(1, each / ridge)))
+        for case, each in zip(roofline.cases, intensities, strict=True)
+    ]
+    corners = [min(ridge, *intensities) / 3, ridge, max(ridge, *intensities) * 3]
+    axes.plot(corners, [peak * min(1, each / ridge) for each in corners], color="0.2")
     _plot(roofline, points, axes, "FLOPs a byte", "TFLOP/s")
     charts.label(axes.xaxis, format_rate)
 
 
 def _by_size(roofline: Roofline, axes: Axes) -> None:
     """Work without products has no place on the usual chart, and only bandwidth binds it."""
-    points = [(case.figures["bytes"] / 2**20, case.figures["gbps"]) for case in roofline.cases]
+    points = [(case.figures["bytes"] / 2**20, _height(case, "gbps", roofline.gbps)) for case in roofline.cases]
     sizes = [size for size, _ in points]
     axes.plot([min(sizes) / 2, max(sizes) * 2], [roofline.gbps] * 2, color="0.2")
     _plot(roofline, points, axes, "MiB moved", "GB/s")
     charts.label(axes.xaxis, format_rate)
+
+
+def _height(case: CaseResult, rate: str, roof: float) -> float:
+    """The share was timed in turn with the peak, so unlike the row's own rate it is free of the machine's drift."""
+    return roof * case.figures.get("share_of_peak", 0) or case.figures[rate]
 
 
 def _plot(roofline: Roofline, points: Sequence[tuple[float, float]], axes: Axes, across: str, up: str) -> None:

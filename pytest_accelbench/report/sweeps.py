@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
-from .._util.units import format_quantity, format_time
+from .._util.units import format_large, format_quantity, format_time
 from . import charts
 from .cells import printable
 from .charts import COLOURS
@@ -77,6 +77,15 @@ def chart(sweep: Sweep) -> str:
     return charts.image(partial(_draw, sweep))
 
 
+def _well_apart(sizes: Sequence[float]) -> list[float]:
+    """Keep the sizes whose labels have room on a logarithmic axis."""
+    least_ratio, kept = (sizes[-1] / sizes[0]) ** 0.11, [sizes[0]]
+    for size in sizes[1:]:
+        if size >= kept[-1] * least_ratio:
+            kept.append(size)
+    return kept
+
+
 def _draw(sweep: Sweep, axes: Axes) -> None:
     # A figure of the user's may be zero or negative.
     axes.set(xscale="log", yscale="linear" if sweep.tracked else "log", xlabel=printable(sweep.axis))
@@ -88,9 +97,8 @@ def _draw(sweep: Sweep, axes: Axes) -> None:
         if not sweep.tracked:
             lows, highs = zip(*(case.interval or (t, t) for case, t in zip(cases, values, strict=True)), strict=True)
             axes.fill_between(sizes, lows, highs, color=colour, alpha=0.2, linewidth=0)
-    sizes = sorted({size for _, points in sweep.lines for size in points})
-    axes.set_xticks(sizes[:: math.ceil(len(sizes) / 7)])
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: f"{size:g}"))
+    axes.set_xticks(_well_apart(sorted({size for _, points in sweep.lines for size in points})))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda size, _: f"{size:g}" if size < 1e6 else format_large(size)))
     if sweep.tracked:
         unit = cases[0].tracked[sweep.tracked].unit
         axes.set_ylabel(printable(f"{sweep.tracked} ({unit})" if unit else sweep.tracked))

@@ -36,10 +36,11 @@ def test_a_case_gets_its_share_of_the_limit_that_binds_it(run, scripted_device):
         def test_cached(accelbench): accelbench(taking(2**17 / 30e9, torch.neg), torch.ones(2**14))
         def test_partly_cached(accelbench): accelbench(taking(2**21 / 20e9, torch.neg), torch.ones(2**18))
         def test_overstated(accelbench): accelbench.using(flops=3e8)(taking(1e-3, torch.neg), torch.ones(4))
+        def test_only_reads(accelbench): accelbench(taking(2**23 / 13e9, torch.sum), torch.ones(2**21))
         def test_uncounted(accelbench): accelbench(taking(1e-3, torch.fft.fft), torch.ones(64))
         """,
         *FLAGS,
-    ).passes(8)
+    ).passes(9)
 
     def found(name):
         saved = ran.figures(name)
@@ -48,6 +49,7 @@ def test_a_case_gets_its_share_of_the_limit_that_binds_it(run, scripted_device):
     assert found("test_matmul[cpu-fwd-fp32-eager]") == (0.5, "compute", [])
     assert ran.figures("test_matmul[cpu-fwd-amp_bf16-eager]")["peak_tflops"] == pytest.approx(0.4)
     assert found("test_add") == (0.8, "memory", [])
+    assert found("test_only_reads") == (1.3, "memory", [])
     assert found("test_matvec") == (0.5, "memory", [])
     assert found("test_cached") == found("test_partly_cached") == (None, "memory", ["in cache"])
     assert found("test_overstated") == (3, "compute", ["over peak"])

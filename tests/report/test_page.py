@@ -100,6 +100,13 @@ def test_a_chart_has_three_ticks_with_labels_that_differ(times):
     assert len(set(labels)) == len(labels) >= 3
 
 
+def test_the_labels_of_sizes_that_lie_close_do_not_overlap():
+    rows = [entry(f"a.py::test_a[{n}]", 1e-3, {"n": n}) for n in (2**14, 2**20, 2**20 + 2**18, 2**23)]
+    (sweep,) = sweeps.find([read_run({"benchmarks": rows})])
+    image = base64.b64decode(sweeps.chart(sweep).partition(",")[2]).decode()
+    assert re.findall(r">([\d.]+M?)<", image) == ["16384", "1.05M", "8.39M"]
+
+
 def test_the_page_has_the_speedups_the_roofline_and_tracked_figures(browser, tmp_path):
     roof = {"peak_gbps": 10, "gbps": 1, "bytes": 10**6, "mode": "fwd", "compile": "inductor", "threads": 2}
     product = {"peak_tflops": 0.1, "tflops": 0.05, "flops": 5 * 10**7, "peak_dtype": "float32", "bound": "compute"}
