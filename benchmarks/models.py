@@ -1,12 +1,14 @@
 """How steady a speedup is, how true a roofline, and what a cold compile reads.
 
-python benchmarks/models.py [speedup] [roofline] [cold] [pace]
+python benchmarks/models.py [speedup] [roofline] [cold] [pace] [against]
 
+`against` needs another checkout of this project, named by the variable AGAINST.
 With the variable RESULTS naming a folder, a call makes RUNS more runs and reports on all that the folder has.
 """
 
 import json
 import os
+import random
 import sys
 import tempfile
 from pathlib import Path
@@ -108,10 +110,26 @@ def cold(directory):
 
 def pace(directory):
     (directory / "extra.py").write_text(PACE)
-    flags = "-p", "extra", "-m", "not spmd", "--accel-compile=eager"
+    flags = "-p", "extra", "-m", "fwd", "--accel-compile=eager"
     run = pytest(ROOT, *flags, env={**os.environ, "PYTHONPATH": str(directory)})
     spent = float(run.output.partition("watching: ")[2].split()[0])
-    print(f"watching the machine's speed took {spent / run.seconds:.2%} of the eager suite's {run.seconds:.0f} s")
+    print(f"watching the machine's speed took {spent / run.seconds:.2%} of the eager forward cases' {run.seconds:.0f} s")
+
+
+def against(directory):
+    """A run with no flags of these features, here and in the other checkout, each with its own plugin."""
+    trees = [ROOT, Path(os.environ["AGAINST"]).resolve()]
+
+    def once():
+        flags = "pytest_accelbench/suite/ops", "--accel-compile=eager", "-m", "fwd"
+        seconds = {
+            tree: pytest(tree, *flags, env={**os.environ, "PYTHONPATH": str(tree)}).seconds
+            for tree in random.sample(trees, 2)
+        }
+        return seconds[trees[0]] / seconds[trees[1]]
+
+    runs = repeated("against", directory, once)
+    print(f"wall time over the other checkout's, {len(runs)} runs: {described(runs)}")
 
 
 if __name__ == "__main__":
