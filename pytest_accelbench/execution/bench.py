@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
@@ -20,7 +20,7 @@ from ..collection import markers
 from ..errors import AccelError, BadValue
 from ..measure.compiling import Compiler
 from ..measure.implementation import MeasureConfig
-from ..measure.pipeline import Extra, Pipeline
+from ..measure.pipeline import Extra, Measured, Pipeline
 from ..measure.placing import placed_in_place
 from ..measure.roofline import with_roofline
 from ..measure.speedup import with_eager_speedup
@@ -164,8 +164,15 @@ class AccelBench:
         for key, result in results.items():
             name = f"{self._node.name}::{key}" if key else self._node.name
             self._context.notes += [f"{name}: {note}" for note in result.measurement.notes]
+        self._note_nothing_compiled(results.values())
         self._raise_failures(pipeline.errors, measured_any=bool(results))
         return {key: result.measurement for key, result in results.items()}
+
+    def _note_nothing_compiled(self, results: Iterable[Measured]) -> None:
+        context = self._context
+        has_axis = context.spec.marks.compile or context.options.compile
+        if context.options.speedup and not has_axis and all(each.compiler == "eager" for each in results):
+            context.notes.append("--accel-speedup leaves out tests that compile nothing. Add --accel-compile=default.")
 
     def _raise_failures(self, errors: Mapping[str, BaseException], *, measured_any: bool) -> None:
         """Raise what went wrong in a comparison's implementations. Skips count only if nothing else is left."""

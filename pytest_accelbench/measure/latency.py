@@ -4,7 +4,8 @@ import random
 import time
 from collections.abc import Callable, Sequence
 
-from .sampling import Coordination, SamplingConfig, Timeable, Timing, timing, undisturbed
+from .._util.contention import Contention
+from .sampling import CONTENDED, Coordination, SamplingConfig, Timeable, Timing, timing, undisturbed
 
 __tracebackhide__ = True
 
@@ -28,11 +29,12 @@ def sample_singly(
             each = coordination.time(target, 1)
             if each and (warmup := min(sampling.warmup_calls, int(sampling.max_time / each))):
                 coordination.time(target, warmup)
-        deadline = now() + sampling.max_time * len(targets)
+        deadline, contention = now() + sampling.max_time * len(targets), Contention(sampling.clock)
         for done in range(max(least, _MOST_CALLS)):
             if done >= least and coordination.agree(float(now() >= deadline)):
                 break
             order.shuffle(turns)
             for target, samples in turns:
                 samples.append(coordination.time(target, 1))
-    return [timing(samples, 1, sampling) for samples in series]
+        flags = ("contended",) if coordination.agree(contention.share()) > CONTENDED else ()
+    return [timing(samples, 1, sampling, flags) for samples in series]

@@ -25,7 +25,7 @@ _SAMPLE_TIME = 500e-6
 _LEAST_SHARE = 0.05
 _LEAST_SAMPLES = 10
 # A case is flagged if a thread waited for a core for this much of the sampling.
-_CONTENDED = 0.2
+CONTENDED = 0.2
 #: The settings of a plain `benchmark` call.
 PLAIN = {"fixture": "benchmark"}
 
@@ -191,7 +191,7 @@ def sample(
                 if is_settled(series) if is_settled else not any(flags_of(samples, sampling) for samples in series):
                     break
                 next_look = rounds + max(1, rounds // 4)
-        flags = ("contended",) if coordination.agree(contention.share()) > _CONTENDED else ()
+        flags = ("contended",) if coordination.agree(contention.share()) > CONTENDED else ()
     return [timing(samples, calls, sampling, flags) for samples, (calls, _) in zip(series, sized, strict=True)]
 
 

@@ -89,10 +89,12 @@ def test_unchecked_implementations_keep_their_own_weights_and_say_so(run):
             assert measured["pruned"].speedup > 0
         def test_checked(accelbench): accelbench.compare({"sin": torch.sin, "cos": torch.cos}, torch.ones(4))
         def test_bad(accelbench): accelbench.using(check="no")
-        """
+        """,
+        "--accel-speedup",
     )
     ran.fails("test_checked", "disagrees").fails("test_bad", "choose from True, False")
     for key in ("whole", "pruned"):
         saved = ran.figures(f"test_unchecked[cpu-fwd-fp32-eager]::{key}")
         assert (saved["checked"], "unchecked" in saved["flags"]) == ([], True)
     assert "unchecked" in ran.output
+    assert "leaves out tests that compile nothing" in ran.prose
