@@ -36,10 +36,11 @@ def test_a_case_gets_its_share_of_the_limit_that_binds_it(run, scripted_device):
         def test_cached(accelbench): accelbench(taking(2**17 / 30e9, torch.neg), torch.ones(2**14))
         def test_partly_cached(accelbench): accelbench(taking(2**21 / 20e9, torch.neg), torch.ones(2**18))
         def test_overstated(accelbench): accelbench.using(flops=3e8)(taking(1e-3, torch.neg), torch.ones(4))
+        def test_only_reads(accelbench): accelbench(taking(2**23 / 13e9, torch.sum), torch.ones(2**21))
         def test_uncounted(accelbench): accelbench(taking(1e-3, torch.fft.fft), torch.ones(64))
         """,
         *FLAGS,
-    ).passes(8)
+    ).passes(9)
 
     def found(name):
         saved = ran.figures(name)
@@ -48,6 +49,7 @@ def test_a_case_gets_its_share_of_the_limit_that_binds_it(run, scripted_device):
     assert found("test_matmul[cpu-fwd-fp32-eager]") == (0.5, "compute", [])
     assert ran.figures("test_matmul[cpu-fwd-amp_bf16-eager]")["peak_tflops"] == pytest.approx(0.4)
     assert found("test_add") == (0.8, "memory", [])
+    assert found("test_only_reads") == (1.3, "memory", [])
     assert found("test_matvec") == (0.5, "memory", [])
     assert found("test_cached") == found("test_partly_cached") == (None, "memory", ["in cache"])
     assert found("test_overstated") == (3, "compute", ["over peak"])
@@ -59,6 +61,7 @@ def test_a_case_gets_its_share_of_the_limit_that_binds_it(run, scripted_device):
 def test_the_least_bytes_are_what_must_be_read_and_written(run, scripted_device):
     run(
         """
+        import time
         def size(accelbench, fn, *args):
             return accelbench(lambda *args: spend(1e-3) or fn(*args), *args).bytes // 4
         def test_inputs_parameters_and_outputs(accelbench):
@@ -76,16 +79,22 @@ def test_the_least_bytes_are_what_must_be_read_and_written(run, scripted_device)
         TABLE = torch.ones(100, 8)
         def test_a_global(accelbench): assert size(accelbench, lambda x: x @ TABLE[:10].T, torch.ones(2, 8)) == 16 + 80 + 20
         @pytest.mark.bwd
+        @pytest.mark.benchmark(timer=time.perf_counter)
         def test_backward(accelbench): assert size(accelbench, lambda x: x.exp().sin(), torch.ones(64)) == 3 * 64
         @pytest.mark.filterwarnings("ignore")
         def test_packed_weights(accelbench):
             layer = torch.ao.nn.quantized.dynamic.Linear(8, 8)
             measured = accelbench.using(flops=128)(lambda x: spend(1e-3) or layer(x), torch.ones(1, 8))
             assert (measured.bytes, measured.bound) == (None, None)
+        @pytest.mark.fwd_bwd
+        def test_an_optimizers_state(accelbench):
+            layer = torch.nn.Linear(8, 8, bias=False)
+            step = accelbench.using(optimizer=lambda each: torch.optim.SGD(each, lr=0.1, momentum=0.9))
+            assert size(step, lambda layer, x: layer(x), layer, torch.ones(1, 8)) == 3 * 64 + 4 * 8
         def test_declared(accelbench): assert size(accelbench.using(bytes=400), torch.sin, torch.ones(64)) == 100
         """,
         *FLAGS,
-    ).passes(11)
+    ).passes(12)
 
 
 def test_the_real_peaks_are_measured_only_when_asked_for(run, monkeypatch):
