@@ -113,7 +113,7 @@ def pace(directory):
     flags = "-p", "extra", "-m", "fwd", "--accel-compile=eager"
     run = pytest(ROOT, *flags, env={**os.environ, "PYTHONPATH": str(directory)})
     spent = float(run.output.partition("watching: ")[2].split()[0])
-    print(f"watching the machine's speed took {spent / run.seconds:.2%} of the eager forward cases' {run.seconds:.0f} s")
+    print(f"watching the machine's speed took {spent / run.seconds:.2%} of a run of {run.seconds:.0f} s")
 
 
 def against(directory):

@@ -39,6 +39,8 @@ from pytest_accelbench.backends import dispatcher
         "torch._inductor:list_mode_options",
         "torch._inductor:list_options",
         "torch:_TorchCompileInductorWrapper",
+        "torch:_from_functional_tensor",
+        "torch:_is_functional_tensor",
         "torch:Tensor._make_subclass",
         "torch:Tensor._post_accumulate_grad_hooks",
         "torch:Tensor._values",

@@ -216,6 +216,11 @@ def packet_of(operator: Any) -> Any:
     return getattr(operator, "_overloadpacket", operator)
 
 
+def as_spied(tensor: torch.Tensor) -> torch.Tensor:
+    """Return the tensor that an `OperatorSpy` sees in this one's place. On XLA, it lies within a wrapper."""
+    return torch._from_functional_tensor(tensor) if torch._is_functional_tensor(tensor) else tensor
+
+
 class OperatorSpy(TorchDispatchMode):
     """Call `seen(operator, args, kwargs, result)` after each operator. Use it under `force_eager`."""
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .._compat.dynamo import force_eager
-from .._compat.torch import OperatorSpy, inner_tensors, packet_of, stored_values
+from .._compat.torch import OperatorSpy, as_spied, inner_tensors, packet_of, stored_values
 from ..backends.work import Work
 from .operators import NO_ARITHMETIC, memory_of, tensors_among
 from .placing import tensor_paths
@@ -28,7 +28,7 @@ def least_bytes(step: Step, work: Work) -> int | None:
         if work.prepare and not backward_alone:
             work.prepare()
         given = held_by(step.fn, (step.inputs.args, step.inputs.kwargs))
-        reads = _Reads(given)
+        reads = _Reads(map(as_spied, given))
         # Backward needs no more of a table than forward read.
         with OperatorSpy(reads.seen) if backward_alone else nullcontext():
             if work.prepare and backward_alone:
@@ -39,7 +39,7 @@ def least_bytes(step: Step, work: Work) -> int | None:
     if step.mode.backward:
         returned += [tensor.grad for tensor in returned if tensor.is_leaf and tensor.grad is not None]
     step.forget()
-    new = _by_memory(tensor for tensor in returned if not reads.is_given(tensor))
+    new = _by_memory([tensor for tensor in map(as_spied, returned) if not reads.is_given(tensor)])
     return None if reads.has_packed_weights else reads.total() + sum(new.values())
 
 
