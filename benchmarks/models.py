@@ -2,6 +2,7 @@
 
 python benchmarks/models.py [speedup] [roofline] [cold] [pace] [against]
 
+`speedup` takes the ops in the mode that the variable MODE names: `fwd`, or all three if it is empty.
 `against` needs another checkout of this project, named by the variable AGAINST.
 With the variable RESULTS naming a folder, a call makes RUNS more runs and reports on all that the folder has.
 """
@@ -17,6 +18,7 @@ from statistics import geometric_mean, mean, median, stdev
 from common import ROOT, pytest, saving
 
 RUNS = int(os.environ.get("RUNS", 10))
+MODE = os.environ.get("MODE", "fwd")
 LARGE = """
 import torch
 
@@ -64,10 +66,10 @@ def speedup(directory):
 
     def once():
         flags = "--accel-speedup", "--benchmark-max-time=0.15", f"--accel-report={directory / 'report.json'}"
-        rows = saving(directory, ROOT / "pytest_accelbench/suite/ops", *flags).rows
+        rows = saving(directory, ROOT / "pytest_accelbench/suite/ops", "-m", MODE, *flags).rows
         compiled = {name: ours(row) for name, row in rows.items() if "inductor" in name}
         summaries = json.loads((directory / "report.json").read_text())["speedups"]
-        (summary,) = [each for each in summaries if each["over"] == "eager" and not each["mode"]]
+        summary = [each for each in summaries if each["over"] == "eager"][-1]  # That of all modes comes last.
         return {
             "interval": summary["interval"],
             "paired": [each["eager_speedup"] or each["speedup"] for each in compiled.values()],
@@ -76,7 +78,7 @@ def speedup(directory):
             ],
         }
 
-    runs = repeated("speedup", directory, once)
+    runs = repeated(f"speedup-{MODE}", directory, once)
     for kind in ("paired", "unpaired") if len(runs) > 1 else ():
         means = [geometric_mean(run[kind]) for run in runs]
         cases = [stdev(each) / mean(each) for each in zip(*(run[kind] for run in runs), strict=True)]
@@ -117,11 +119,11 @@ def pace(directory):
 
 
 def against(directory):
-    """A run with no flags of these features, here and in the other checkout, each with its own plugin."""
+    """A run that asks for none of this, in each checkout. Its sampling is short, so that what is added would show."""
     trees = [ROOT, Path(os.environ["AGAINST"]).resolve()]
 
     def once():
-        flags = "pytest_accelbench/suite/ops", "--accel-compile=eager", "-m", "fwd"
+        flags = "pytest_accelbench/suite/ops", "--accel-compile=eager", "-m", "fwd", "--benchmark-max-time=0.02"
         seconds = {
             tree: pytest(tree, *flags, env={**os.environ, "PYTHONPATH": str(tree)}).seconds
             for tree in random.sample(trees, 2)
