@@ -11,8 +11,8 @@ from ..backends.work import Timer, Work
 from .implementation import MeasureConfig
 
 _SIDES = (128, 256, 512, 1024, 1536, 2048, 4096, 8192)
-# A product that takes this long is large enough, and a larger one would make a run slow.
-_LONG_ENOUGH = 0.015
+# The rate grows with the size. A product that takes this long is near the top, and a larger one would make a run slow.
+_LONG_ENOUGH = 0.05
 #: The copy's source is this many times the device's cache, within these bounds.
 CACHES = 4
 _LEAST_COPY, _MOST_COPY = 128 * 2**20, 2**30
