@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any, Literal
 
 from .._util import units
@@ -58,7 +59,7 @@ class Figure:
     #: How to get it, for a budget on it that cannot be checked.
     needs: str | None = None
 
-    @property
+    @cached_property
     def is_count(self) -> bool:
         return self.name in Counts()
 

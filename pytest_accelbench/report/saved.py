@@ -4,8 +4,11 @@ import dataclasses
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from .._util.units import format_bytes
 from ..errors import BadValue
@@ -54,20 +57,26 @@ def _content(file: str) -> bytes:
     )
 
 
-def document(file: str) -> dict[str, Any]:
-    """Return a saved run's JSON, or raise `BadValue` with the rest of a sentence about the file."""
-    content = _content(file)
+def _parsed(content: bytes) -> object:
+    # msgspec is several times as fast. Python's parser also takes a BOM and NaN, and says where it stopped.
+    with suppress(msgspec.DecodeError, ValueError, RecursionError):
+        return msgspec.json.decode(content)
     text = content.decode(json.detect_encoding(content), errors="replace").strip()
     if not text:
         raise BadValue("is empty, which is how a run that measured nothing leaves it. Run the benchmarks again")
     try:
-        found = json.loads(text)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         if not (text.startswith("{") and isinstance(error, json.JSONDecodeError)):
             raise BadValue(f"is not JSON, so it is not a saved run. {_SAVE}") from None
         cut = error.msg.startswith("Unterminated") or text.count("{") > text.count("}")
         cause = "is truncated" if cut else f"is not valid JSON ({error.msg})"
         raise BadValue(f"{cause} at line {error.lineno}. Copy it again, or run the benchmarks again") from None
+
+
+def document(file: str) -> dict[str, Any]:
+    """Return a saved run's JSON, or raise `BadValue` with the rest of a sentence about the file."""
+    found = _parsed(_content(file))
     if isinstance(found, dict) and "benchmarks" in found and "machine_info" in found:
         return found
     if isinstance(found, dict) and "schema" in found and not _REPORTS.isdisjoint(found):
