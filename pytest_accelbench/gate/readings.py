@@ -151,7 +151,7 @@ class Readings:
 
     def beside(self, timed: Decision | None) -> Decision:
         """Return the worst verdict, of these and of the time's if the case is timed."""
-        found = [*([timed] if timed else []), *self._findings.values()]
+        found: list[Decision | Finding] = [*([timed] if timed else []), *self._findings.values()]
         verdict = min((each.verdict for each in found), key=lambda each: each.rank)
         # Something that could not be compared is named even beside a worse verdict.
         reasons = [each.reason for each in found if each.verdict in (verdict, Verdict.INCOMPARABLE)]

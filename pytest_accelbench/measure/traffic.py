@@ -72,7 +72,7 @@ class _Reads:
 
     def seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
         results = tensors_among((result,))
-        self._made.update(map(address_of, results))
+        self._made.update(filter(None, map(address_of, results)))
         for position, tensor in enumerate(tensors_among((*args, *kwargs.values()))):
             if (root := self._roots.get(memory_of(tensor))) is None:
                 continue
