@@ -58,7 +58,7 @@ class _Axes:
     def broken_path(self, places: Values, values: Values) -> str:
         """Leave out the line where a series was not measured for far longer than usual."""
         gaps = np.diff(places)
-        cuts = np.flatnonzero(gaps > _LONG_GAP * np.median(gaps)) + 1 if len(gaps) else []
+        cuts = np.flatnonzero(gaps > _LONG_GAP * (np.median(gaps) if len(gaps) else 1)) + 1
         return "".join(map(self.path, np.split(places, cuts), np.split(values, cuts)))
 
     def ticks(self, show: Callable[[float], str], *, whole: bool = False) -> list[tuple[float, str]]:
