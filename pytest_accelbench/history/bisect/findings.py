@@ -40,7 +40,7 @@ class Move(NamedTuple):
         if not loss.before:
             return cls(loss.figure, None, None, loss.before, loss.after)
         change, margin = (loss.after - loss.before) / abs(loss.before), (loss.margin or 0) / abs(loss.before)
-        interval = None if loss.margin is None else (change - margin, change + margin)
+        interval = (change - margin, change + margin) if margin else None
         return cls(loss.figure, change, interval, loss.before, loss.after)
 
 
