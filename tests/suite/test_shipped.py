@@ -40,7 +40,7 @@ def test_a_wrong_variant_of_every_op_is_caught(run, pytester, monkeypatch, wrong
 
 
 def test_the_eager_suite_passes_and_chunking_saves_memory(run):
-    ran = run(None, *SUITE, "--accel-compile=eager", "-m", "not spmd", "--benchmark-min-rounds=1").passes(40)
+    ran = run(None, *SUITE, "--accel-compile=eager", "-m", "not spmd", "--benchmark-min-rounds=1").passes(43)
     name = "test_fused_linear_cross_entropy[cpu-fwd_bwd-fp32-eager]"
     assert ran.figures(f"{name}::chunked")["peak_memory"] < ran.figures(f"{name}::torch")["peak_memory"] / 3
 
@@ -72,5 +72,6 @@ def test_the_spmd_suite_passes_shuffled_on_xla(run, pytester, devices):
 
 @pytest.mark.xla
 @pytest.mark.slow
-def test_models_train_on_xla(run):
-    run(None, *SUITE, "--accel=xla", "-k", "(bert and eager or moco and openxla) and fwd_bwd", fresh=True).passes(2)
+def test_models_train_and_decode_on_xla(run):
+    models = "(bert and eager or moco and openxla) and fwd_bwd or llama_decode and eager"
+    run(None, *SUITE, "--accel=xla", "-k", models, fresh=True).passes(3)
