@@ -56,6 +56,15 @@ def test_small_steps_add_up_to_creep_beside_a_large_one():
     assert creep.good < 20 < 80 <= creep.bad
 
 
+@pytest.mark.parametrize("noise", [0.002, 0.01])
+@pytest.mark.parametrize("factor", [1.4, 0.7])
+def test_a_step_does_not_take_in_the_creep_around_it(factor, noise):
+    step, creep = found(np.cumprod([1.004] * 30 + [factor] + [1.004] * 30), noise=noise)
+    assert (step.at, creep.at) == (30, None)
+    assert step.interval[0] < factor - 1 < step.interval[1]
+    assert creep.after / creep.before == pytest.approx(1.004**60, abs=0.05)
+
+
 def test_a_sure_change_under_the_threshold_is_not_reported():
     assert found([1.0] * 50 + [1.03] * 50, noise=0.001) == []
 

@@ -53,14 +53,18 @@ def noisy_shifts(values: Values, matters: Matters) -> list[Shift]:
     series = _Series(values)
     cuts = series.significant(series.proposals())
     noise, slope = series.noise(cuts), series.slope_within(cuts)
+    is_sloped = series.is_sloped(cuts)
     steps, rest = [], series.y.copy()
     for start, cut, stop in zip([0, *cuts], cuts, [*cuts[1:], len(values)], strict=False):
         before, after = series.y[start:cut].mean(), series.y[cut:stop].mean()
         error = noise * math.sqrt(1 / (cut - start) + 1 / (stop - cut))
-        step = series.shift(before, after, error)
         # Some of the way from one level's middle to the next is the slope's.
         sloped, unsure = (each * (stop - start) / 2 for each in slope)
         is_jump = abs(after - before - sloped) > _JUMP * math.hypot(error, noise * unsure)
+        if is_sloped:  # The step is then from the end of one stretch to the start of the next.
+            before, after = before + slope[0] * (cut - start) / 2, after - slope[0] * (stop - cut) / 2
+            error = math.hypot(error, noise * unsure)
+        step = series.shift(before, after, error)
         if is_jump and matters(step.before, step.after) and (span := series.span_of_step(start, cut, stop, noise)):
             steps.append(step._replace(good=span[0], bad=span[1], at=cut))
             rest[cut:] -= after - before
@@ -144,6 +148,13 @@ class _Series:
         x = np.arange(len(self.y), dtype=np.float64)
         x -= _levels(x, cuts)
         return float(x @ self.y / (x @ x)), 1 / math.sqrt(x @ x)
+
+    def is_sloped(self, cuts: Sequence[int]) -> bool:
+        """Tell whether noise cannot explain the slope that the stretches between cuts have in common."""
+        (slope, error), fitted = self.slope_within(cuts), len(cuts) + 2
+        level = self.y - slope * np.arange(len(self.y))
+        noise = self._noise_of(level - _levels(level, cuts), fitted)
+        return bool(abs(slope) > noise * error * stdtrit(len(self.y) - fitted, 1 - RISK))
 
     def span_of_step(self, start: int, cut: int, stop: int, noise: float) -> tuple[int, int] | None:
         """Return the places between which the step surely lies, or `None` if it may as well be a slope."""
