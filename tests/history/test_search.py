@@ -8,7 +8,7 @@ import pytest
 
 from pytest_accelbench.gate.decision import Decision
 from pytest_accelbench.gate.readings import Readings
-from pytest_accelbench.history.bisect.findings import Kind, move_of
+from pytest_accelbench.history.bisect.findings import Bisection, Kind, move_of
 from pytest_accelbench.history.bisect.graph import Graph
 from pytest_accelbench.history.bisect.search import Search
 from pytest_accelbench.report.schema import Judgement
@@ -159,12 +159,25 @@ def test_it_descends_into_a_guilty_merge_and_blames_the_main_line_once():
 
 @pytest.mark.parametrize(
     ("factors", "broken", "inside"),
-    [({"merge": 1.1}, (), []), ({"b1": 1.04, "b2": 1.04}, (), [Kind.CREEP]), ({"b1": 1.1}, ["b1"], [Kind.BROKEN])],
+    [
+        ({"merge": 1.1}, (), []),
+        ({"b1": 1.04, "b2": 1.04}, (), [Kind.CREEP]),
+        ({"b1": 1.1}, ["b1"], [Kind.BROKEN]),
+        ({"b1": 1.1}, ["b2"], [Kind.BROKEN]),
+    ],
 )
 def test_a_merge_is_the_culprit_where_no_commit_of_its_branch_is(factors, broken, inside):
     script = Script({"a": factors}, MERGED, broken=broken)
     assert script.run() == {("a", Kind.CULPRIT, "c3", "merge")}
     assert [each.kind for each in script.findings[0].inside] == inside
+    ends = {"a": script.judge("c0", "c4", "a")}
+    assert Bisection("c0", "c4", False, 5, ends, script.findings, {}, {}, []).is_complete == (not broken)
+
+
+def test_a_merge_that_adds_to_its_branchs_slowdown_is_named_too():
+    script = Script({"a": {"b2": 1.06, "merge": 1.5}}, MERGED)
+    assert script.run() == {("a", Kind.CULPRIT, "back", "b2"), ("a", Kind.CULPRIT, "c3", "merge")}
+    assert [each.judgement.change for each in script.findings] == pytest.approx([0.06, 0.5])
 
 
 def test_a_merges_figure_is_not_blamed_on_a_commit_that_moved_another():

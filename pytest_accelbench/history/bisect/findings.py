@@ -114,6 +114,7 @@ class Bisection:
     def is_complete(self) -> bool:
         """Something was compared, and nothing is left in doubt."""
         verdicts = {each.verdict for each in self.ends.values()}
-        in_doubt = any(each.kind in (Kind.BROKEN, Kind.UNCONFIRMED) for each in self.findings)
+        kinds = {it.kind for each in self.findings for it in (each, *each.inside)}
+        in_doubt = not kinds.isdisjoint([Kind.BROKEN, Kind.UNCONFIRMED])
         in_doubt |= not verdicts.isdisjoint([Verdict.INCONCLUSIVE, Verdict.INCOMPARABLE])
         return any(each.compared for each in verdicts) and not in_doubt

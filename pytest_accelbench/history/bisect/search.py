@@ -90,11 +90,12 @@ class Search:
         is_on_branch = commit not in self._graph.main_line()
         if is_on_branch and not branches:
             return [dataclasses.replace(each, kind=Kind.INHERITED) for each in findings]
-        inner = []
+        inner, closed = [], []
         for branch in branches:
-            suspects = {case: it for case, it in self._judge(branch, list(guilty), branch).items() if _is_suspect(it)}
-            inner += self._narrow(branch, suspects, present)
-        return [each for merge in findings for each in _through_merge(merge, _of(merge.case, inner))]
+            ends = self._judge(branch, list(guilty), branch)
+            inner += self._narrow(branch, {case: it for case, it in ends.items() if _is_suspect(it)}, present)
+            closed += _findings(Kind.BROKEN, branch, {it: guilty[it] for it in ends if not ends[it].verdict.compared})
+        return [each for it in findings for each in _through_merge(it, _of(it.case, inner), _of(it.case, closed))]
 
 
 def _middles(length: int) -> list[int]:
@@ -152,12 +153,19 @@ def _is_plain_creep(found: Finding) -> bool:
     return found.kind is Kind.CREEP and not found.merges
 
 
-def _through_merge(merge: Finding, inner: Sequence[Finding]) -> list[Finding]:
-    """Return the commits on a guilty merge's branches that account for it, or else the merge itself."""
+def _through_merge(merge: Finding, inner: Sequence[Finding], closed: Sequence[Finding]) -> list[Finding]:
+    """Return the commits on a guilty merge's branches that account for it, and the merge for what they leave.
+
+    `closed` are the branches that could not be searched, as an end of theirs does not run.
+    """
     own = [each for each in inner if each.figure == merge.figure and each.kind is not Kind.INHERITED]
-    if any(each.kind is Kind.CULPRIT for each in own):
-        return [dataclasses.replace(each, merges=(merge.line[-1], *each.merges)) for each in own]
-    return [dataclasses.replace(merge, inside=own)]
+    unsearched = [each for each in closed if each.figure == merge.figure]
+    if not any(each.kind is Kind.CULPRIT for each in own):
+        return [dataclasses.replace(merge, inside=[*own, *unsearched])]
+    found = [dataclasses.replace(each, merges=(merge.line[-1], *each.merges)) for each in own]
+    if rest := _rest(merge.case, merge.line, merge.judgement, own):
+        found.append(dataclasses.replace(rest, kind=Kind.CULPRIT, inside=unsearched))
+    return found
 
 
 def _rest(case: str, line: Line, whole: Judgement, found: Sequence[Finding]) -> Finding | None:

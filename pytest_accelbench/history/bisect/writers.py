@@ -64,11 +64,12 @@ def _range(found: Finding) -> str:
 
 
 def _details(found: Finding, bisection: Bisection) -> Iterator[str]:
-    if found.is_rest:
-        yield "this is what the other findings leave of the whole change"
-        return
     yield from (f"merged by {_named(merge, bisection)}" for merge in reversed(found.merges))
     yield from (f"on its branch, in {_range(each)}: {_WHY[each.kind]}" for each in found.inside)
+    if found.is_rest:
+        whole = "merge's" if found.kind is Kind.CULPRIT else "whole"
+        yield f"this is what the other findings leave of the {whole} change"
+        return
     if found.kind is Kind.BROKEN and len(found.line) <= _MOST_LISTED:
         yield from (f"it may be {_named(commit, bisection)}" for commit in found.line[1:])
     if bisection.better:
