@@ -147,12 +147,33 @@ def test_git_orders_the_commits_and_keeps_other_branches_out(archive, repository
     assert "On other branches, so left out: 1 run" in shown.out
 
 
+def test_a_merged_branch_with_more_runs_is_not_the_main_line(archive, repository):
+    commits = [repository.commit()]
+    repository.git("checkout", "-q", "-b", "side")
+    commits += [repository.commit() for _ in range(3)]
+    repository.git("checkout", "-q", "main")
+    repository.git("merge", "-q", "--no-ff", "-m", "Merge", "side")
+    merge = repository.git("rev-parse", "HEAD")
+    for number, commit in enumerate([*commits, merge]):
+        archive.save(number, archive.row(CASE, 1.0, counts={"graphs": 1 + (commit == merge)}), id=commit)
+    assert archive.history().steps("good", "bad") == [(commits[0], merge)]
+
+
+def test_a_step_is_not_pinned_on_the_last_of_several_commits_between_two_runs(archive, repository):
+    good, _, seen, last = (repository.commit("語" * 200) for _ in range(4))
+    for number, commit in enumerate([good, seen, last], 1):
+        archive.save(number, archive.row(CASE, 1.0, counts={"graphs": number}), id=commit)
+    out = archive.history().out
+    assert f"worse within {good[:10]}..{seen[:10]}, first seen at {seen[:10]}  語" in out
+    assert f"worse at {last[:10]}  語" in out
+
+
 def test_runs_without_a_commit_go_by_date_and_get_no_command(archive):
     archive.times(CASE, STEP, id="unversioned", time=None)
     assert archive.history().steps("commit", "command", "worse") == [(None, None, True)]
 
 
-def gated(archive, changes, *, base=lambda number: number - 1, skip=(), suffix="", margin=0.01, runner=None):
+def gated(archive, changes, *, base=lambda number: number - 1, skip=(), suffix="", margin=0.01, runner=None, **ours):
     """Save runs on machines of any speed, each gated against the commit before it."""
     draw, level = random.Random(0), 1.0
     for number, change in enumerate(changes, 1):
@@ -169,7 +190,7 @@ def gated(archive, changes, *, base=lambda number: number - 1, skip=(), suffix="
         }
         if number not in skip:
             speed = runner(number) if runner else 1 + number % 20 // 10
-            archive.save(number, archive.row(CASE, level * speed, gate=gate))
+            archive.save(number, archive.row(CASE, level * speed, gate=gate, **ours))
 
 
 def test_paired_changes_show_a_step_and_creep_and_not_the_runners(archive):
@@ -194,6 +215,49 @@ def test_a_chain_that_is_too_unsure_does_not_hide_what_the_times_show(archive):
     gated(archive, [0.002] * 60, margin=0.04, runner=lambda number: 1)
     (creep,) = archive.history().report["creep"]
     assert (creep["series"], creep["change"]) == (None, pytest.approx(1.002**59 - 1, abs=0.01))
+
+
+def test_a_chain_says_nothing_of_a_commit_whose_run_is_missing(archive):
+    gated(archive, [0.0] * 8 + [0.3] + [0.0] * 8, skip=[9], runner=lambda number: 1)
+    assert archive.history().steps("good", "bad") == [(archive.commit(8), archive.commit(10))]
+
+
+@pytest.mark.parametrize(("step", "creep"), [(0.06, 1.004**59 * 1.06 - 1), (0.4, 1.004**59 - 1)])
+def test_a_paired_step_does_not_hide_the_creep_around_it(archive, step, creep):
+    gated(archive, [0.004] * 30 + [step] + [0.004] * 30, margin=0.045, runner=lambda number: 1)
+    report = archive.history().report
+    assert [each["series"] for each in report["steps"]] == ["paired"]
+    assert [each["change"] for each in report["creep"]] == [pytest.approx(creep, abs=0.08)]
+
+
+def test_a_chain_says_nothing_of_other_settings(archive):
+    gated(archive, [0.0] * 16, size="small")
+    for number, time in enumerate(STEP, 1):
+        archive.save(number, archive.row(CASE, time, size="full"))
+    assert archive.history().steps("commit", "series") == [(archive.commit(9), "size full")]
+
+
+def test_each_job_of_a_matrix_has_its_own_chain(archive, tmp_path):
+    gated(archive, [0.0, 0.2, 0.0], versions={"torch": "2.8"})
+    gated(archive, [0.0, -0.17, 0.0], versions={"torch": "2.9"})
+    shown = archive.history("-o", tmp_path / "history.html")
+    assert dict(shown.steps("series", "change")) == pytest.approx(
+        {"paired, torch 2.8": 0.2, "paired, torch 2.9": -0.17}, abs=0.01
+    )
+    assert (tmp_path / "history.html").read_text().count("<figcaption>time, chained") == 2
+
+
+def test_a_chain_goes_on_across_cpus(archive):
+    for odd, name in enumerate(["Some CPU", "Other CPU"]):
+        gated(archive, [0.02] * 8, skip=range(odd, 9, 2), device_name=name, threads=2 + odd)
+    assert [it["series"] for it in archive.history().report["creep"]] == ["paired"]
+
+
+def test_creep_that_a_chain_is_not_sure_of_is_noted(archive):
+    gated(archive, [0.035] * 3 + [0.051] + [0.035] * 2, margin=0.065, runner=lambda number: 1 + number % 2)
+    report = archive.history().report
+    assert report["creep"] == []
+    assert f"May have crept, but the gate's runs are too noisy to be sure: {CASE} time +" in report["notes"][0]
 
 
 def test_noise_in_a_long_chain_is_not_creep(archive):

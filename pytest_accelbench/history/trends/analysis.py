@@ -1,6 +1,7 @@
 """From what was read to a history: each case's series, and their steps and creep."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,6 +15,7 @@ from ...gate.readings import COMPILE_TIME
 from ...options import Options
 from ...report import cells
 from ...results import Interval
+from ..formats import short
 from .chains import Chain, Stretch, chains, places_by_hash
 from .followed import Followed
 from .reading import Archive, Conditions, Readings, SavedCase
@@ -21,7 +23,9 @@ from .rerun import bisect_command
 from .steps import LEAST_RUN, Matters, Shift, Values, exact_shifts, latest_jump, noisy_shifts
 from .timeline import Commit, Timeline
 
-PAIRED = "paired"
+_PAIRED = "paired"
+# Creep that a chain shows only at this risk of being wrong gets a note, and is no finding.
+_RISK_OF_NOTE = 0.05
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,16 @@ class Finding:
     command: str | None
     #: The places of `good` and `bad`.
     span: tuple[int, int]
+    #: The label of the chain that it was found in, if it was.
+    chain: str | None = None
+
+    @property
+    def rise(self) -> float:
+        """The change in the figure's log."""
+        return math.log(max(1 + (self.change or 0), 1e-9))
+
+    def overlaps(self, other: "Finding") -> bool:
+        return self.span[0] < other.span[1] and other.span[0] < self.span[1]
 
     @property
     def headline(self) -> str:
@@ -88,6 +102,8 @@ class CaseHistory:
     findings: Sequence[Finding]
     #: What is worse at the latest commit, and would be a step if it lasted.
     recent: Sequence[Finding]
+    #: Creep that a chain suggests, and is not sure of.
+    likely: Sequence[Finding]
 
     @property
     def is_examined(self) -> bool:
@@ -132,9 +148,12 @@ def analyse(archive: Archive, timeline: Timeline, threshold: float | None) -> Hi
     for name, saved in archive.cases.items():
         if series := list(_series(saved, run_places)):
             finder = _Finder(name, saved, timeline.commits, places, threshold or saved.threshold[1])
-            cases.append(finder.history(series, chains(saved.links, timeline, places)))
+            cases.append(finder.history(series, list(chains(saved, timeline, places))))
     cases.sort(key=lambda case: (not case.findings, case.findings[0].rank if case.findings else (), case.id))
     notes = list(timeline.notes)
+    if likely := sorted((each for case in cases for each in case.likely), key=lambda each: each.rank):
+        named = first_few([f"{it.id} {it.headline} over {short(it.good)}..{short(it.bad)}" for it in likely], 2)
+        notes.insert(0, f"May have crept, but the gate's runs are too noisy to be sure: {named}")
     if recent := sorted((each for case in cases for each in case.recent), key=lambda each: each.rank):
         named = first_few([f"{each.id} {each.headline}" for each in recent], 2)
         notes.insert(0, f"Worse at the latest commit, but too recent to tell from a slow job: {named}")
@@ -176,23 +195,44 @@ class _Finder:
     threshold: float
 
     def history(self, series: Sequence[Series], paired: Sequence[Chain]) -> CaseHistory:
-        sure = [self._of_stretch(chain, each) for chain in paired for each in chain.stretches(self.threshold)]
-
-        def gate_knows_better(found: Finding) -> bool:
-            if found.figure != TIME or found.change is None:
-                return False
-            start, stop = found.span
-            again = any(it.worse == found.worse and it.span[0] < stop and start < it.span[1] for it in sure)
-            return again or any(chain.rules_out(found.change, start, stop) for chain in paired)
-
-        unpaired = [each for one in series for each in self._of_series(one) if not gate_knows_better(each)]
-        findings = sorted(sure + unpaired, key=lambda each: each.rank)
-        jumps = [each for each in map(self._latest, series) if each and not gate_knows_better(each)]
+        sure: dict[Conditions, list[Finding]] = defaultdict(list)
+        likely = []
+        for chain in paired:
+            stretches = chain.stretches(self.threshold)
+            sure[chain.job] += [self._of_stretch(chain, each) for each in stretches]
+            if all(each.first == each.last for each in stretches):
+                doubtful = (it for it in chain.stretches(self.threshold, _RISK_OF_NOTE) if it.first < it.last)
+                likely += [self._of_stretch(chain, each) for each in doubtful]
+        unpaired: list[Finding] = []
+        jumps = []
+        for one in series:
+            job, found = self.saved.jobs[one.conditions], list(self._of_series(one))
+            is_new = partial(self._is_new, found, sure[job], [chain for chain in paired if chain.job == job])
+            unpaired += filter(is_new, found)
+            if (jump := self._latest(one)) and is_new(jump):
+                jumps.append(jump)
+        findings = sorted(sum(sure.values(), unpaired), key=lambda each: each.rank)
         steps = [each for each in unpaired if each.is_step]
         recent = [
             it for it in jumps if not any(each.figure == it.figure and each.place >= it.span[0] for each in steps)
         ]
-        return CaseHistory(self.id, series, paired, findings, recent)
+        likely = [it for it in likely if not any(each.figure == TIME and it.overlaps(each) for each in unpaired)]
+        return CaseHistory(self.id, series, paired, findings, recent, likely)
+
+    def _is_new(
+        self, plain: Sequence[Finding], sure: Sequence[Finding], paired: Sequence[Chain], found: Finding
+    ) -> bool:
+        """Tell whether `found`, from the `plain` times, is neither ruled out by the chains nor what they found."""
+        if found.figure != TIME or found.change is None:
+            return True
+        # Creep leaves out the steps of its own series, so they do not account for it.
+        steps = [] if found.is_step else [each for each in plain if each.is_step]
+        near = [each for each in sure if each.overlaps(found)]
+        besides = [it for it in near if it.is_step and any(it.worse == at.worse and it.overlaps(at) for at in steps)]
+        if any(chain.rules_out(found.rise, *found.span, sum(it.rise for it in besides)) for chain in paired):
+            return False
+        again = sum(abs(each.rise) for each in near if each.worse == found.worse and each not in besides)
+        return not again or abs(found.rise) - again >= max(math.log1p(self.threshold), again / 2)
 
     def _matters(self, series: Series) -> Matters:
         return partial(series.figure.matters, threshold=self.threshold)
@@ -253,9 +293,10 @@ class _Finder:
             before=None,
             after=None,
             levels="",
-            series=PAIRED,
-            command=bisect_command(good, bad, self._args(next(reversed(self.saved.args))), better=change < 0),
+            series=", ".join(filter(None, [_PAIRED, chain.label])),
+            command=bisect_command(good, bad, self._args(chain.links[last].conditions), better=change < 0),
             span=(self.places.get(base, chain.start), place),
+            chain=chain.label,
         )
 
     def _args(self, conditions: Conditions) -> list[str]:

@@ -15,7 +15,7 @@ from scipy.special import stdtrit
 from ...gate.decision import TIME
 from ...results import Interval
 from ..formats import short
-from .reading import Link
+from .reading import Conditions, Link, SavedCase
 from .steps import MAD_TO_DEVIATION, RISK, Values
 from .timeline import Timeline
 
@@ -38,6 +38,11 @@ class Chain:
     #: The place of each link's commit.
     places: Sequence[int]
     links: Sequence[Link]
+    #: A run of the first base was saved. If not, commits after `start` may be missing from the chain.
+    has_base: bool = False
+    #: Its links' conditions, whichever runner each got, and those of them that set it apart from other chains.
+    job: Conditions = ()
+    label: str = ""
 
     @property
     def figure(self) -> str:
@@ -62,15 +67,15 @@ class Chain:
         """Return the log of each commit's time over the first base's, and its margin at 95%, which grows."""
         return np.cumsum(self.changes), self._quantile(0.025) * np.sqrt(np.cumsum(self.variances))
 
-    def rules_out(self, change: float, start: int, stop: int) -> bool:
-        """Tell whether the code surely did not change a time by that much between two places."""
-        if start < self.start or stop > self.places[-1]:
+    def rules_out(self, rise: float, start: int, stop: int, besides: float) -> bool:
+        """Tell whether the code surely moved a time's log by less than `rise` between two places, `besides` steps."""
+        if start < (self.start if self.has_base else self.places[0]) or stop > self.places[-1]:
             return False
         inside = slice(bisect_right(self.places, start), bisect_left(self.places, stop) + 1)
         margin = self._quantile(RISK) * math.sqrt(self.variances[inside].sum())
-        return bool(abs(math.log(max(1 + change, 1e-9)) - self.changes[inside].sum()) > margin)
+        return bool(math.copysign(1, rise) * (rise + besides - self.changes[inside].sum()) > margin)
 
-    def stretches(self, threshold: float) -> list[Stretch]:
+    def stretches(self, threshold: float, risk_of_creep: float = RISK) -> list[Stretch]:
         """Return each link that is a step, and the surest stretch in which the others add up past the threshold."""
         sizes, limit = np.abs(self.changes), math.log1p(threshold)
         is_sure = sizes > self._quantile(RISK / len(sizes)) * np.sqrt(self.variances)
@@ -79,9 +84,9 @@ class Chain:
             self._stretch(at, at, self.changes[at], self.variances[at], self.links[at].sure)
             for at in np.flatnonzero(is_step).tolist()
         ]
-        return steps + self._creep(self.changes * ~is_step, self.variances * ~is_step, limit)
+        return steps + self._creep(self.changes * ~is_step, self.variances * ~is_step, limit, risk_of_creep)
 
-    def _creep(self, changes: Values, variances: Values, limit: float) -> list[Stretch]:
+    def _creep(self, changes: Values, variances: Values, limit: float, risk: float) -> list[Stretch]:
         count, total, variance = len(changes), np.cumsum([0, *changes]), np.cumsum([0, *variances])
         if count < 2:
             return []
@@ -89,7 +94,7 @@ class Chain:
         starts = np.concatenate([np.arange(count - length + 1) for length in lengths])
         stops = np.concatenate([np.arange(length, count + 1) for length in lengths])
         rises, doubts = total[stops] - total[starts], variance[stops] - variance[starts]
-        least = rises - self._quantile(RISK / len(starts)) * np.sqrt(doubts)
+        least = rises - self._quantile(risk / len(starts)) * np.sqrt(doubts)
         least[rises < limit] = 0
         best = int(least.argmax())
         if least[best] <= 0:
@@ -107,8 +112,21 @@ def _change(log: float) -> float:
     return math.expm1(min(log, 200))
 
 
-def chains(links: Sequence[Link], timeline: Timeline, places: Mapping[str, int]) -> list[Chain]:
-    """`places` has each saved commit's place, by the start of its hash. A gap starts a new chain."""
+def chains(saved: SavedCase, timeline: Timeline, places: Mapping[str, int]) -> Iterator[Chain]:
+    """`places` has each saved commit's place, by the start of its hash. Each job of a matrix has its own chains."""
+    jobs: dict[Conditions, list[Link]] = defaultdict(list)
+    for link in saved.links:
+        jobs[saved.jobs[link.conditions]].append(link)
+    for job, links in jobs.items():
+        label = ", ".join(each for each in job if not all(each in other for other in jobs))
+        for at, own in _unbroken(links, timeline, places):
+            yield Chain(places.get(own[0].base, at[0] - 1), at, own, own[0].base in places, job, label)
+
+
+def _unbroken(
+    links: Sequence[Link], timeline: Timeline, places: Mapping[str, int]
+) -> list[tuple[list[int], list[Link]]]:
+    """Return each chain's places and links. A gap starts a new chain."""
     found: list[tuple[list[int], list[Link]]] = []
     for place, link in _without_overlap(links, timeline, places):
         last = found and found[-1]
@@ -116,7 +134,7 @@ def chains(links: Sequence[Link], timeline: Timeline, places: Mapping[str, int])
             found.append(([], []))
         found[-1][0].append(place)
         found[-1][1].append(link)
-    return [Chain(places.get(own[0].base, at[0] - 1), at, own) for at, own in found]
+    return found
 
 
 def _without_overlap(

@@ -10,7 +10,7 @@ import numpy as np
 from ...report.cells import printable
 from .. import formats
 from . import writers
-from .analysis import PAIRED, CaseHistory, Finding, History, Series
+from .analysis import CaseHistory, Finding, History, Series
 from .steps import Values
 
 WIDTH, HEIGHT = 1000, 300
@@ -87,14 +87,14 @@ def _of_series(name: str, series: Sequence[Series], case: CaseHistory, commits: 
         )
         for it in series
     ]
-    findings = [each for each in case.findings if each.figure == name and each.series != PAIRED]
+    findings = [each for each in case.findings if each.figure == name and each.chain is None]
     whole = series[0].figure.gate is not None and bool((values == values.round()).all())
     return Chart(name, lines, axes.ticks(series[0].figure.show, whole=whole), axes.marks(findings))
 
 
-def _of_chains(case: CaseHistory, commits: int) -> Chart:
+def _of_chains(label: str, case: CaseHistory, commits: int) -> Chart:
     drawn = []
-    for chain in case.chains:
+    for chain in (each for each in case.chains if each.label == label):
         total, margin = (np.append(0, each) for each in chain.trend())
         curves = np.expm1(np.minimum([total, total - margin, total + margin], 200))
         drawn.append((np.array([chain.start, *chain.places], dtype=float), *curves))
@@ -102,13 +102,13 @@ def _of_chains(case: CaseHistory, commits: int) -> Chart:
     path = "".join(axes.path(places, total) for places, total, _, _ in drawn)
     band = "".join(axes.path(np.append(at, at[::-1]), np.append(low, high[::-1])) + "Z" for at, _, low, high in drawn)
     title = "time, chained from the gate's paired changes" + (", anew after each gap" if drawn[1:] else "")
-    marks = axes.marks([each for each in case.findings if each.series == PAIRED])
-    return Chart(title, [Line("", _COLOURS[0], path, band)], axes.ticks("{:+.0%}".format), marks)
+    marks = axes.marks([each for each in case.findings if each.chain == label])
+    return Chart(title, [Line(label, _COLOURS[0], path, band)], axes.ticks("{:+.0%}".format), marks)
 
 
 def _charts(case: CaseHistory, commits: int) -> Iterator[Chart]:
-    if case.chains:
-        yield _of_chains(case, commits)
+    for label in dict.fromkeys(chain.label for chain in case.chains):
+        yield _of_chains(label, case, commits)
     for name, unit in dict.fromkeys((each.figure.name, each.figure.unit) for each in case.series):
         series = [each for each in case.series if (each.figure.name, each.figure.unit) == (name, unit)]
         if series[0].figure.gate is None or any(np.ptp(each.values) for each in series):

@@ -26,6 +26,7 @@ _SETTINGS = (
     *("timer", "size", "mesh", "grad", "deterministic", "loss", "optimizer", "autocast", "matmul_flags"),
     *("threads", "compile_options", "compile_cache", "disable_gc"),
 )
+_GATED = "under the gate"
 # A base that ran in another environment has more to its name, and its changes are not the commit's.
 _BASE = re.compile(r"([0-9a-f]{10}), the merge base with \S+")
 # A verdict's interval is about this many standard errors wide.
@@ -54,6 +55,7 @@ class Link(NamedTuple):
     pairs: int
     #: The gate's interval, if it was sure of a change past its threshold.
     sure: tuple[float, float] | None
+    conditions: Conditions = ()
 
 
 @dataclass
@@ -73,6 +75,8 @@ class SavedCase:
     readings: dict[Conditions, dict[tuple[str, str], Readings]] = field(default_factory=dict)
     #: The pytest arguments that measure it again.
     args: dict[Conditions, list[str]] = field(default_factory=dict)
+    #: The part of the conditions that stays the same from one runner of a pool to the next.
+    jobs: dict[Conditions, Conditions] = field(default_factory=dict)
     links: list[Link] = field(default_factory=list)
     #: The time of the latest commit that was gated, and the threshold then.
     threshold: tuple[float, float] = (-math.inf, Options.gate_threshold)
@@ -138,9 +142,11 @@ def _add(archive: Archive, file: str, document: dict[str, Any]) -> None:
     for case, entry in zip(cases, [*entries, *untimed], strict=False):  # The cases that have no row come last.
         kept = archive.cases.get(case.id) or archive.cases.setdefault(case.id, SavedCase())
         ours = (entry.get("extra_info") or {}).get("accelbench") or {}
-        conditions = (*shared, *_settings(case, ours if case.device else entry.get("options")))
+        settings = tuple(_settings(case, ours if case.device else entry.get("options")))
+        conditions = (*shared, *settings)
         if conditions not in kept.readings:
             kept.readings[conditions], kept.args[conditions] = {}, pytest_args(case, ours)
+            kept.jobs[conditions] = _job(document["machine_info"] or {}, settings)
         by_name = kept.readings[conditions]
         for figure, value in followed(case, is_cold=ours.get("compile_cache") == "cold"):
             key = figure.name, figure.unit
@@ -153,7 +159,7 @@ def _add(archive: Archive, file: str, document: dict[str, Any]) -> None:
             if case.gate.threshold:
                 kept.threshold = max(kept.threshold, (run.committed, case.gate.threshold))
             if run.commit and not is_dirty and (link := _link(number, run.commit, case.gate)):
-                kept.links.append(link)
+                kept.links.append(link._replace(conditions=conditions))
 
 
 def _run(file: str, document: Mapping[str, Any]) -> tuple[SavedRun, bool]:
@@ -191,9 +197,16 @@ def _settings(case: CaseResult, given: object) -> Iterator[str]:
     if case.inputs:
         yield f"inputs {case.inputs}"
     if case.gate:  # It fixes the allocator's thresholds, which can halve a time.
-        yield "under the gate"
+        yield _GATED
     if isinstance(given, dict):
         yield from (f"{name} {given[name]}" for name in _SETTINGS if given.get(name))
+
+
+def _job(machine: Mapping[str, Any], settings: Conditions) -> Conditions:
+    """Pairing cancels out which CPU a job got. But a change may cost one GPU, input or Python more than another."""
+    python = ".".join(str(machine.get("python_version") or "").split(".")[:2])
+    phrases = (machine.get("system"), machine.get("machine"), python and f"Python {python}", *settings)
+    return tuple(str(each) for each in phrases if each and not str(each).startswith(("cpu: ", "threads ", _GATED)))
 
 
 def _link(run: int, commit: str, gate: Judgement) -> Link | None:

@@ -19,6 +19,8 @@ class Commit:
     name: str
     subject: str
     time: float
+    #: Its first parent, if the repository has it.
+    parent: str | None
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,10 @@ def timeline(runs: Sequence[SavedRun], repository: Path) -> Timeline:
     hashes = {run.commit for run in runs if run.commit and is_hash(run.commit)}
     try:
         known = {commit: text for commit, text in subjects(repository, hashes).items() if commit in hashes}
-        line = _main_line(_first_parents(repository, known), known)
+        parents = _first_parents(repository, known)
+        line = _main_line(parents, known.keys() - _merged_in(repository, known))
     except GitFailed:
-        known, line = {}, []
+        known, parents, line = {}, {}, []
 
     keys = {key: (run.committed, run.authored, run.measured) for key, run in first.items() if key not in known}
     latest = -float("inf")
@@ -56,7 +59,11 @@ def timeline(runs: Sequence[SavedRun], repository: Path) -> Timeline:
         notes.append(f"Ordered by date, as no git repository here has them: {counted(unknown, 'commit')}")
     commits = [
         Commit(
-            run.commit, short(run.commit) if run.commit else run.file, known.get(run.commit or "", ""), run.committed
+            run.commit,
+            short(run.commit) if run.commit else run.file,
+            known.get(run.commit or "", ""),
+            run.committed,
+            parents.get(run.commit or ""),
         )
         for run in map(first.__getitem__, places)
     ]
@@ -70,6 +77,13 @@ def _first_parents(repository: Path, commits: Collection[str]) -> dict[str, str]
     walk = ("rev-list", "--first-parent", "--topo-order", "--reverse", "--parents", "--stdin")
     lines = (line.split() for line in git(repository, *walk, given="\n".join(commits) + "\n").splitlines())
     return {commit: parents[0] if parents else "" for commit, *parents in lines}
+
+
+def _merged_in(repository: Path, saved: Collection[str]) -> set[str]:
+    """Return the commits that merges brought into the latest saved commit on `HEAD`'s line of first parents."""
+    line = git(repository, "rev-list", "--first-parent", "--ignore-missing", "HEAD", "--").split()
+    latest = next((commit for commit in line if commit in saved), None)
+    return set(git(repository, "rev-list", latest, "--").split()).difference(line) if latest else set()
 
 
 def _main_line(parents: Mapping[str, str], saved: Collection[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """A history in the terminal, and as Markdown, JSON and CSV."""
 
-import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -21,8 +20,9 @@ _COLUMNS = (
 
 
 def where(found: Finding) -> str:
-    """Name one commit alone only if no other saved one may be it."""
-    if not found.commit.id or found.span[1] - found.span[0] == 1:
+    """Name one commit alone only if no other is known that may be it."""
+    is_next = found.span[1] - found.span[0] == 1 and (found.commit.parent or found.good).startswith(found.good)
+    if not found.commit.id or is_next:
         return f"at {found.commit.name}"
     span = f"{short(found.good)}..{short(found.bad)}"
     return f"within {span}, first seen at {found.commit.name}" if found.is_step else f"over {span}"
@@ -39,7 +39,8 @@ def _group(found: Sequence[Finding], shown: int) -> Iterator[str]:
     first = found[0]
     subject = printable(first.commit.subject) if first.is_step else ""
     title = printable(f"{kind(first)} {where(first)}")
-    yield f"{title}  {textwrap.shorten(subject, max(20, WIDTH - len(title) - 2), placeholder='...')}".rstrip()
+    room = max(20, WIDTH - len(title) - 2)
+    yield f"{title}  {subject if len(subject) <= room else subject[: room - 3] + '...'}".rstrip()
     for command, alike in groupby(found[:shown], key=lambda each: each.command):
         for each in alike:
             yield printable(f"  {each.headline}  {each.id}{f'  [{each.series}]' if each.series else ''}")
@@ -53,7 +54,7 @@ def terminal(history: History, screen: tuple[int, int] | None) -> list[str]:
     """Return what fits in a screen of so many columns and lines, or without one everything."""
     groups: dict[object, list[Finding]] = {}
     for each in history.findings:
-        groups.setdefault((kind(each), each.place if each.is_step else each.span), []).append(each)
+        groups.setdefault((kind(each), where(each)), []).append(each)
     lines = [line.text for each in (history.headline, *history.notes) for line in wrap(each)]
     hidden = len(history.findings)
     for found in groups.values():
