@@ -9,7 +9,7 @@ from statistics import fmean
 from .._util.units import Growth, counted
 from ..measure.figures import FIGURES, Gating
 from ..measure.sampling import Facts
-from ..results import Interval, Verdict
+from ..results import Interval, Loss, Verdict
 from .noise import Estimate, Noise, Replicate
 
 #: The chance that a suite of identical code turns red, over all its cases and all looks at them. The same holds for
@@ -27,6 +27,9 @@ _MEAN_THRESHOLDS, _MEAN_SHARE = 3, 0.2
 _TEMPLATES_TO_IMPROVE = 4
 # One that seems over half its threshold slower needs this many before it is called unchanged.
 _TEMPLATES_IF_CLOSE = 3
+# Until many pairs say otherwise, they are taken to differ by this much. A case that seems to have moved may just be one
+# of those whose pairs differ far more.
+_LUCK, _LUCK_IF_MOVED = 0.03, 0.05
 _LEAST_GROWTH = 64 * 2**10
 
 
@@ -69,8 +72,8 @@ class Decision:
 class _Bounds:
     """The plain mean is sharpest on few pairs, and the trimmed one survives a wild pair. They share the risk."""
 
-    def __init__(self, replicates: Sequence[Replicate], noise: Noise, *, wary: bool = False) -> None:
-        self._estimates = [Estimate(replicates, noise, trim, wary=wary) for trim in sorted({0, len(replicates) // 5})]
+    def __init__(self, replicates: Sequence[Replicate], noise: Noise, luck: float) -> None:
+        self._estimates = [Estimate(replicates, noise, trim, luck=luck) for trim in sorted({0, len(replicates) // 5})]
         self.robust = self._estimates[-1]
 
     def at(self, risk: float) -> tuple[float, float]:
@@ -82,7 +85,7 @@ class _Bounds:
 
 def decide(replicates: Sequence[Replicate], threshold: float, peers: Peers) -> Decision:
     """Judge one of a suite's cases by its pairs so far."""
-    bounds, pairs = _Bounds(replicates, peers.noise), len(replicates)
+    bounds, pairs = _Bounds(replicates, peers.noise, _LUCK), len(replicates)
     estimate, limit, percent = bounds.robust.centre, math.log1p(threshold), f"{100 * threshold:.3g}%"
     change = math.expm1(estimate)
     latest = [each.centre for each in replicates if each.template == replicates[-1].template]
@@ -90,7 +93,7 @@ def decide(replicates: Sequence[Replicate], threshold: float, peers: Peers) -> D
     sure = -math.inf, math.inf
     if abs(estimate) >= limit:
         look = max(1, templates - 1)  # Over any number of looks, these shares of the risk add up to 1.
-        sure = _Bounds(replicates, peers.noise, wary=True).at(FALSE_RED / peers.cases / (look * (look + 1)))
+        sure = _Bounds(replicates, peers.noise, _LUCK_IF_MOVED).at(FALSE_RED / peers.cases / (look * (look + 1)))
     slower, faster = sure[0] > 0, sure[1] < 0
     # What one template's forks agree on can be that template's luck, so a later one must show it too.
     confirming = fmean(latest) if templates > 1 else 0.0
@@ -147,12 +150,14 @@ class Moved:
     other: tuple[str, ...] = ()
     #: The first of the worse, as `name +change`.
     headline: str = ""
+    #: The worse, as numbers.
+    losses: tuple[Loss, ...] = field(default=(), compare=False)
 
 
 def moved_figures(base: Facts, head: Facts, limits: Limits) -> Moved:
     worse: list[str] = []
     other: list[str] = []
-    headlines = []
+    headlines, losses = [], []
     for figure in sorted(FIGURES, key=lambda figure: not figure.is_count):
         before, after = base.figures.get(figure.name), head.figures.get(figure.name)
         if before is None or after is None or before == after:
@@ -162,7 +167,8 @@ def moved_figures(base: Facts, head: Facts, limits: Limits) -> Moved:
         text = f"{figure.name} {figure.unit.show(before)} -> {figure.unit.show(after)}"
         if figure.gate is not Gating.EXPLAINS and loss > allowed:
             worse.append(text)
+            losses.append(Loss(figure.name, before, after))
             headlines.append(f"{figure.name} {after / before - 1:+.1%}" if allowed and before else text)
         else:
             other.append(text)
-    return Moved(tuple(worse), tuple(other), headlines[0] if headlines else "")
+    return Moved(tuple(worse), tuple(other), headlines[0] if headlines else "", tuple(losses))
