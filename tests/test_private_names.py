@@ -25,6 +25,8 @@ from pytest_accelbench.backends import dispatcher
         "_pytest.terminal:TerminalReporter",
         "atexit:_clear",
         "atexit:_run_exitfuncs",
+        "weakref:finalize._registered_with_atexit",
+        "weakref:finalize._registry",
         "pytest_benchmark.fixture:BenchmarkFixture._make_stats",
         "pytest_benchmark.fixture:BenchmarkFixture._raw",
         "pytest_benchmark.fixture:BenchmarkFixture._raw_pedantic",

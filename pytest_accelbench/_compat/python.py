@@ -2,6 +2,8 @@
 
 import atexit
 import sys
+import weakref
+from typing import Any
 
 
 def add_note(error: BaseException, note: str) -> None:
@@ -13,6 +15,10 @@ def add_note(error: BaseException, note: str) -> None:
 
 def forget_exit_handlers() -> None:
     atexit._clear()
+    finalize: Any = weakref.finalize
+    finalize._registered_with_atexit = False  # It has one handler for all, and registers that once.
+    for each in list(finalize._registry):
+        each.atexit = False
 
 
 def run_exit_handlers() -> None:

@@ -15,14 +15,18 @@ class Contention:
     def __init__(self, clock: object) -> None:
         """Waiting shows in the benchmark's `clock` only if that is a wall clock."""
         self._before = _waits() if clock in _WALL_CLOCKS else None
-        self._started = time.perf_counter()
+        self._started, self._used = time.perf_counter(), time.process_time()
 
     def share(self) -> float:
-        """Return the part of the span for which the worst-off thread or virtual core was ready and did not run."""
+        """Return the part of the span for which the worst-off thread or virtual core was ready and did not run.
+
+        Threads that wait for each other's cores are the code's own doing, so it is at most the part that others got.
+        """
         if not self._before:
             return 0.0
-        seconds = time.perf_counter() - self._started
-        return max((after - self._before.get(who, 0) for who, after in _waits().items()), default=0) / seconds
+        seconds, used = time.perf_counter() - self._started, time.process_time() - self._used
+        waited = max((after - self._before.get(who, 0) for who, after in _waits().items()), default=0)
+        return max(0.0, min(waited, seconds - used / len(os.sched_getaffinity(0)))) / seconds
 
 
 def _waits() -> dict[str, float]:

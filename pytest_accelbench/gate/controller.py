@@ -50,7 +50,7 @@ class SideController:
         self.result: RemoteResult | None = None
 
     def start(self) -> None:
-        if self._workers is None:
+        if not self.is_running:
             try:
                 self._workers = self._started = WorkerGroup(self._launch, self._kind)
                 self._starting = True
@@ -84,7 +84,7 @@ class SideController:
 
     @property
     def is_running(self) -> bool:
-        return self._workers is not None
+        return self._workers is not None and self._workers.is_running
 
     def has(self, nodeid: str) -> bool:
         return nodeid in self.collected.tests

@@ -113,6 +113,12 @@ class Evidence:
             for entry in self._open_entries:
                 entry.timed.clear()
             return None
+        was_timed = {key for key, entry in self.entries.items() if entry.timed and not entry.settled}
+        if not failed and head.took_shortcut and any(was_timed - set(each) for each in facts.values()):
+            self._in_full = True
+            for entry in self._open_entries:
+                entry.timed.clear()
+            return f"{self.test.nodeid} stopped measuring, and is run again in fresh processes"
         if failed and head.took_shortcut:
             self._in_full = True
             if head.result.failure:

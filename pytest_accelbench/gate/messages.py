@@ -91,8 +91,8 @@ class Calibrated(Message):
 @dataclass(frozen=True)
 class Reallocate(Message):
     key: str
-    #: Make an untimed call, which brings the new memory into the caches.
-    touch: bool
+    #: How many untimed calls to make. One brings the new memory into the caches.
+    touches: int
 
 
 class Reallocated(Message):
@@ -115,6 +115,10 @@ class SliceTimed(Message):
     mean: float
     #: The part of the slice for which a thread was waiting for a core.
     waited: float = 0.0
+
+    @property
+    def is_calm(self) -> bool:
+        return self.waited < 0.1
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,10 @@ _LONG_CALL = 0.25
 # A cost on one call in twenty can fall on the untimed call after each reallocation, every time. So the last
 # allocation can go on for this many calls in a row, or this many seconds.
 _IN_A_ROW = (20, 1.5)
-# A slice is taken again if a thread of either side waited for a core for this much of it.
-_CONTENDED = 0.1
+# Up to this many of a pair's first turns are cold, if they take this many times as long as the case has come to.
+_COLD_TURNS, _COLD = 5, 2
+# The first look has at least this many turns, and its last ones say what the case has come to.
+_STEADY_TURNS = 3
 # Retakes can make a look this many times as long.
 _PATIENCE = 3
 _ORDER = random.Random()  # Not the global generator, which other plugins seed.
@@ -78,30 +80,50 @@ class _Slicer:
         return Calibrated(min(each.calls for each in found), max(each.seconds for each in found))
 
     def run(self) -> list[Sampled]:
-        is_long = self._calibration.seconds >= _LONG_CALL
-        least, seconds = 1 if is_long else 2, self._effort.seconds
-        taken, calm, calm_time, begun = 0, 0, 0.0, time.monotonic()
+        is_long, is_first = self._calibration.seconds >= _LONG_CALL, self._effort.calibration is None
+        least, seconds = _STEADY_TURNS if is_first else 1 if is_long else 2, self._effort.seconds
+        self._warm_up(is_long)
+        taken, calm, calm_time, cold, begun = 0, 0, 0.0, 0, time.monotonic()
         # Contended slices do not count, for as long as there is hope of others.
         while taken < least or (
             calm_time < seconds and calm < _MOST_SLICES and time.monotonic() < begun + _PATIENCE * seconds
         ):
             started = time.monotonic()
-            if taken % _SLICES_AN_ALLOCATION == 0:
-                self._reallocate(touch=not is_long)
+            if taken and taken % _SLICES_AN_ALLOCATION == 0:
+                self._reallocate(0 if is_long else 1)
+            turn = self._take_turn()
+            if not taken and cold < _COLD_TURNS and self._is_cold(turn):
+                self._allocations[-1].pop()
+                cold, begun = cold + 1, time.monotonic()
+                continue
             taken += 1
-            if _is_calm(self._take_turn()):
+            if _is_calm(turn):
                 calm, calm_time = calm + 1, calm_time + time.monotonic() - started
         if self._effort.in_a_row and not is_long:
             calls, seconds = _IN_A_ROW
             wanted, deadline = math.ceil(calls / (self._calibration.calls * self._samples)), time.monotonic() + seconds
             while len(self._allocations[-1]) < wanted and time.monotonic() < deadline:
                 self._take_turn()
+        if is_first:  # The calls that were calibrated may have been cold too.
+            last = [turn for allocation in self._allocations for turn in allocation][-_STEADY_TURNS:]
+            steady = max(median(each.median for each in side) for side in zip(*last, strict=True))
+            self._calibration = Calibrated(self._calibration.calls, min(steady, self._calibration.seconds))
         return self._sampled()
 
-    def _reallocate(self, *, touch: bool) -> None:
+    def _warm_up(self, is_long: bool) -> None:
+        touches = 0 if is_long else 1
+        if self._effort.in_a_row and self._effort.calibration and not is_long:
+            calls, seconds = _IN_A_ROW  # A cost that comes only once, in an early call, is not one of a minority.
+            touches = min(calls, math.ceil(seconds / self._calibration.seconds))
+        self._reallocate(touches)
+
+    def _is_cold(self, turn: _Turn) -> bool:
+        return max(each.mean * (1 - each.waited) for each in turn) > _COLD * self._calibration.seconds
+
+    def _reallocate(self, touches: int) -> None:
         self._core += 1
         for side in shuffled(self._sides):
-            side.ask(Reallocate(self._key, touch), Reallocated)
+            side.ask(Reallocate(self._key, touches), Reallocated)
         self._allocations.append([])
 
     def _take_turn(self) -> _Turn:
@@ -126,15 +148,12 @@ class _Slicer:
 
 
 def _without_waits(timed: SliceTimed, usual: float) -> float:
-    """Return a slice's mean, less what waiting can explain. To leave it out would lose the rare stalls, which are long.
-
-    A thread that waits holds up the others, which may then wait in turn.
-    """
-    return max(timed.mean * (1 - 2 * timed.waited), min(timed.mean, usual))
+    """Return a slice's mean, less what waiting can explain. To leave it out would lose the rare stalls."""
+    return max(timed.mean * (1 - timed.waited), min(timed.mean, usual))
 
 
 def _is_calm(turn: _Turn) -> bool:
-    return all(each.waited < _CONTENDED for each in turn)
+    return all(each.is_calm for each in turn)
 
 
 def shuffled(values: Sequence[T]) -> list[T]:

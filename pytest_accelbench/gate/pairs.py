@@ -116,6 +116,7 @@ class Pairs:
                 self._unforkable.add(kind)
         if kind in self._unforkable:
             self._end_forks(started)
+            self.start(started.sides)  # One may have hung.
         elif not started.time_in_use:
             started.start_time += time.monotonic() - begun
 

@@ -126,7 +126,9 @@ class Side(Remote):
     def _divert(self, benchmark: Any) -> None:
         sampling, coordination = pytest_benchmark.sampling_config(benchmark), Coordination(self.alone)
 
-        def timed(plain: PlainCall, own_loop: Callable[[], Any], *call: Any, once: bool = False) -> Any:
+        def timed(
+            plain: PlainCall, own_loop: Callable[[], Any], *call: Any, once: bool = False, warm_ups: int = 0
+        ) -> Any:
             if benchmark.disabled:
                 return own_loop()
             if self._as_written:
@@ -135,6 +137,8 @@ class Side(Remote):
                 self._directed([Recorded(benchmark.stats.stats.median, facts_of(*call))], sampling, coordination)
                 return result
             with plain.stack:
+                for _ in range(warm_ups):
+                    plain.call()
                 result, target = plain.only_call() if once else (plain.call(), plain)
                 (taken,) = self._directed([target], sampling, coordination)
             pytest_benchmark.set_stats(benchmark, taken.samples, taken.calls)
@@ -150,7 +154,15 @@ class Side(Remote):
                 own_loop(int, **{**given, "args": (), "kwargs": {}, "setup": setup and int})
             once = (given["rounds"], given["iterations"], given["warmup_rounds"]) == (1, 1, 0)
             plain = PlainCall(sampling.clock, target, args, kwargs, setup, given.get("teardown"))
-            return timed(plain, lambda: own_loop(target, **given), target, args, kwargs, once=once)
+            return timed(
+                plain,
+                lambda: own_loop(target, **given),
+                target,
+                args,
+                kwargs,
+                once=once,
+                warm_ups=given["warmup_rounds"] * given["iterations"],
+            )
 
         pytest_benchmark.divert(benchmark, call, pedantic)
 

@@ -53,16 +53,17 @@ def serve(
 ) -> list[Timing]:
     """Answer the gate's requests until it lets the test go on, and return the samples that they took."""
     by_key = {target.key: target for target in targets}
-    taken: dict[str, Timing] = {}
+    calm: dict[str, Timing] = {}
+    contended: dict[str, Timing] = {}
 
     def answer(request: Message) -> Message:
         match request:
             case Calibrate(key):
                 return Calibrated(*calibrate(by_key[key], sampling, coordination))
-            case Reallocate(key, touch):
+            case Reallocate(key, touches):
                 by_key[key].reallocate()
-                if touch:
-                    coordination.time(by_key[key], 1)
+                if touches:
+                    coordination.time(by_key[key], touches)
                 return Reallocated()
             case Profile(key, seconds, functions):
                 operators = by_key[key].operators(max(1, min(_PROFILED_CALLS, int(_TRACING_TIME / seconds))))
@@ -75,20 +76,23 @@ def serve(
                 times = [(coordination.time(target, calls), target.host_time) for _ in range(count)]
                 waited = coordination.agree(contention.share())
                 samples = positive([seconds for seconds, _ in times])
-                taken.setdefault(key, Timing([], calls)).samples.extend(samples)
-                return SliceTimed(float(median(samples)), fmean(map(max, times)), waited)
+                timed = SliceTimed(float(median(samples)), fmean(map(max, times)), waited)
+                (calm if timed.is_calm else contended).setdefault(key, Timing([], calls)).samples.extend(samples)
+                return timed
         raise UnexpectedMessage(request)
 
     connection.send(AtBenchmark({key: target.facts() for key, target in by_key.items()}))
     with undisturbed(sampling), _old_objects_frozen():
         while not isinstance(request := connection.receive(), Continue):
             connection.send(answer(request))
+    taken = {key: Timing(each.samples, each.calls, ("contended",)) for key, each in contended.items()} | calm
     # What was not compared still gets a row, and its test a measurement.
     if rest := [key for key in by_key if key not in taken]:
         brief = SamplingConfig(max_time=0.0, min_rounds=1, clock=sampling.clock)
         timings = sample([by_key[key] for key in rest], sampling if request.sample_the_rest else brief, coordination)
         taken.update(zip(rest, timings, strict=True))
-    return [timing(taken[key].samples, taken[key].calls, sampling) for key in by_key]
+    flags = {key: ("contended",) if "contended" in each.flags else () for key, each in taken.items()}
+    return [timing(taken[key].samples, taken[key].calls, sampling, flags[key]) for key in by_key]
 
 
 @contextmanager

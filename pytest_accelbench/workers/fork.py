@@ -22,9 +22,11 @@ class Fork:
         self._pid = 0
         self._stack = ExitStack()
 
-    def attach(self, deliver: Callable[[bytes | None], None]) -> None:
+    def attach(self, deliver: Callable[[bytes | None], None], timeout: float) -> None:
         """Call this once the template has forked. `deliver` gets each message, and `None` after the last."""
         self._let_go()
+        if not self._pipes.speaks_within(timeout):
+            raise TimeoutError
         self._pid = int(self._pipes.receive())
         self._stack.enter_context(reaped(self._pid))
 

@@ -44,7 +44,7 @@ from .remote import Remote
 _POLL = 0.2
 # Once a rank has failed or died, the others may be waiting for it in a collective for good.
 _GRACE = 5.0
-_EXIT_TIME = 10.0
+_EXIT_TIME, _FORK_TIME = 10.0, 60.0
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Launch:
 
 
 class CannotFork(Exception):
-    """It carries the reason. The template can still run tests itself."""
+    """It carries the reason."""
 
 
 class Group:
@@ -143,6 +143,10 @@ class Group:
             return said[0]
         waiting = Lost("was waiting for the other ranks")
         return Ended([each if isinstance(each, Finished | Lost) else waiting for each in said])
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._processes)
 
     def speaks_within(self, seconds: float) -> bool:
         """Wait until there is something to receive, for that long at most."""
@@ -232,16 +236,19 @@ class WorkerGroup(Group):
         group = Group(self._timeout)
         group._processes += self._forks
         forks, self._forks = self._forks, []
+        patience = min(self._timeout, _FORK_TIME)
         try:
-            answer = self.receive(self._timeout)
+            answer = self.receive(patience)
+            if isinstance(answer, Ended):
+                self.kill()
             if not isinstance(answer, Forked):
-                raise CannotFork(answer.reason if isinstance(answer, NotForked) else "one of its processes refused")
+                raise CannotFork(answer.reason if isinstance(answer, NotForked) else "a process refused or hung")
             for rank, fork in enumerate(forks):
-                fork.attach(partial(group._deliver, rank))
+                fork.attach(partial(group._deliver, rank), patience)
         except BaseException as error:
             group.kill()
             if isinstance(error, OSError | EOFError):
-                raise CannotFork("the fork died") from None
+                raise CannotFork("the fork died or hung") from None
             raise
         return group
 

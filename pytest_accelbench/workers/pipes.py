@@ -21,6 +21,9 @@ class Pipes:
     def receive(self) -> bytes:
         return self._reading.recv_bytes()
 
+    def speaks_within(self, seconds: float) -> bool:
+        return self._reading.poll(seconds)
+
     def close(self) -> None:
         self._reading.close()
         self._writing.close()

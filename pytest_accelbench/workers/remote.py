@@ -120,6 +120,7 @@ class Remote:
         return True
 
     def _next_request(self) -> Message:
+        self._template.has_loaded()
         while isinstance(message := self.connection.receive(), ForkWanted):
             self.preload(message.preload)
             gc.freeze()  # A collection in the fork would write to every object, and so copy the whole heap.

@@ -9,13 +9,14 @@ import stat
 import sys
 import time
 import warnings
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NoReturn
 
 from .._compat.python import forget_exit_handlers, run_exit_handlers
 from .messages import Connection, Forked, ForkWanted, NotForked
 from .pipes import Pipes
+from .ties import ties_noted
 
 _OPENMP = re.compile(rb" (/.*/lib[gi]?omp[^/\n]*)$", re.MULTILINE)
 _SHARED_MEMORY = re.compile(rb"^\S+ .w.s ", re.MULTILINE)
@@ -33,10 +34,17 @@ class Template:
         self._our_files: set[tuple[int, int]] = set()
         self._latest: int | None = None
         self._clutter: list[bytes] = []
+        self._ties: list[str] = []
+        self._while_loading = ExitStack()
+        self._while_loading.enter_context(ties_noted(self._ties.append))
 
     def adopt_open_files(self) -> None:
         """Call this once pytest has opened the files in which it captures output."""
         self._our_files = {(status.st_dev, status.st_ino) for _, status in _open_files()}
+
+    def has_loaded(self) -> None:
+        """Call this once the tests have been collected."""
+        self._while_loading.close()
 
     def fork(self, parent: Connection, request: ForkWanted) -> Connection:
         """Answer the request. Return `parent` here, and in the fork its own line to the parent."""
@@ -83,6 +91,8 @@ class Template:
         """Name something that each fork would share with the last, where a fresh process has its own."""
         if sys.platform != "linux":
             return "this is not Linux"
+        if self._ties:
+            return self._ties[0]
         with suppress(ChildProcessError):
             os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             return "a child process is running"

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -56,12 +57,18 @@ def test_time_that_the_host_took_from_our_cores_is_waiting(monkeypatch, tmp_path
     assert len(Path(contention._CORES).read_text().split("\n")[1].split()) > 8
     monkeypatch.setattr(contention, "_CORES", tmp_path / "stat")
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {1})
-    steal(5, 5)
-    span = contention.Contention(time.perf_counter)
-    steal(5, 10**9)
-    assert span.share() < 100
-    steal(10**9, 10**9)
-    assert span.share() > 100
+    steal(200, 700)
+    assert {who: waited for who, waited in contention._waits().items() if "cpu" in who} == {"cpu1": 2.0}
+
+
+@linux_only
+@pytest.mark.parametrize(("used", "share"), [(2.0, 0.0), (1.5, 0.25), (0.1, 0.9)])
+def test_threads_that_wait_for_each_other_are_not_contended(monkeypatch, used, share):
+    clocks = SimpleNamespace(perf_counter=iter([0.0, 1.0]).__next__, process_time=iter([0.0, used]).__next__)
+    monkeypatch.setattr(contention, "time", clocks)
+    monkeypatch.setattr(contention, "_waits", iter([{"thread": 0.0}, {"thread": 0.9}]).__next__)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1})
+    assert contention.Contention(time.perf_counter).share() == share
 
 
 class Side:
@@ -83,7 +90,7 @@ class Side:
 
 @pytest.fixture
 def look(monkeypatch):
-    monkeypatch.setattr(pairing, "time", type("Clock", (), {"monotonic": lambda: Side.now}))
+    monkeypatch.setattr(pairing, "time", SimpleNamespace(monotonic=lambda: Side.now))
 
     def look(head_waits):
         effort = pairing.Effort(0.039, False, Calibrated(1, 1e-3))

@@ -68,8 +68,14 @@ def test_pairs_are_forks_and_a_red_rests_on_two_templates(project, noted, monkey
         ("data = open(__file__)", "assert data.read()", "test_it.py is open"),
         ("import mmap; memory = mmap.mmap(-1, 1)", "assert not memory[0]; memory[0] = 1", "memory is shared"),
         ("import subprocess; child = subprocess.Popen('true')", "child.wait()", "a child process is running"),
+        (
+            "import tempfile; folder = tempfile.TemporaryDirectory()",
+            "os.mkdir(folder.name + '/x')",
+            "test_it.py makes a temporary folder",
+        ),
+        ("import atexit; atexit.register(int)", "pass", "test_it.py registers an exit handler"),
     ],
-    ids=["thread", "file", "memory", "child"],
+    ids=["thread", "file", "memory", "child", "folder", "exit"],
 )
 def test_what_a_fork_would_lack_or_share_means_fresh_processes(project, noted, at_import, in_test, reason):
     notes = noted(f"""
@@ -89,20 +95,58 @@ def test_what_a_fork_would_lack_or_share_means_fresh_processes(project, noted, a
 
 def test_a_test_that_a_fork_would_break_or_confuse_is_still_compared(project, noted):
     noted("""
-    import atexit, tempfile
-    FOLDER, DRAWN = tempfile.mkdtemp(), os.urandom(8).hex()
-    atexit.register(os.rmdir, FOLDER)
+    import functools, tempfile
+    DRAWN = os.urandom(8).hex()
+    lazy = functools.cache(lambda: tempfile.TemporaryDirectory(prefix="accelbench-"))
     def test_minds_its_pid(benchmark):
         assert os.getpid() == COLLECTED_IN
         benchmark(lib.work, "a")
-    def test_needs_what_the_end_of_the_session_removes(benchmark):
-        os.stat(FOLDER)
+    def test_leaves_a_folder_to_the_exit(benchmark):
+        lazy()
+        benchmark(lib.work, "a")
+    def test_runs_once_for_each_import(benchmark):
+        mark = os.path.join(os.environ["TMPDIR"], DRAWN)
+        if os.path.exists(mark): pytest.skip()
+        open(mark, "w").close()
         benchmark(lib.work, "a")
     def test_drawn_at_import(benchmark): benchmark(lambda _: lib.work("a"), DRAWN)
     """)
-    ran = project.gate().passes(3)
-    assert list(ran.verdicts.values()) == ["unchanged"] * 3, ran.output
-    assert ran.output.count("is run again in fresh processes") == 1
+    ran = project.gate().passes(4)
+    assert list(ran.verdicts.values()) == ["unchanged"] * 4, ran.output
+    assert ran.output.count("is run again in fresh processes") == 2
+
+
+@pytest.mark.parametrize("when", ["before", "after_in_child"])
+def test_a_fork_that_hangs_is_given_up(project, noted, monkeypatch, when):
+    noted(f"""
+    import time
+    exec(compile("os.register_at_fork({when}=lambda: time.sleep(600))", "/site-packages/library.py", "exec"))
+    def test_a(benchmark): benchmark(lib.work, "a")
+    """)
+    monkeypatch.setattr("pytest_accelbench.workers.group._FORK_TIME", 0.5)
+    ran = project.gate("--accel-gate-time=1ms")
+    assert ran.verdicts == {"test_a": "inconclusive"}
+    assert "hung" in ran.prose.partition("cannot fork: ")[2]
+
+
+def test_slow_first_calls_are_not_what_is_compared(project, noted):
+    noted(
+        """
+    def after(cold, name):
+        costs = iter(cold)
+        return lambda: scripted.spend(next(costs, lib.COSTS[name] / 1000))
+    def test_cold(benchmark): benchmark(after([0.3] * 3, "slower"))
+    def test_warmed_up(benchmark): benchmark.pedantic(after([0.3] * 9, "slower"), warmup_rounds=9, rounds=20)
+    def test_cold_in_the_head(benchmark): benchmark(after([0.001] * 7 + [0.1 * (lib.COSTS["slower"] - 1) + 0.001], "a"))
+    """,
+        slower=1,
+    )
+    project.costs(a=1, slower=5)
+    assert project.gate().verdicts == {
+        "test_cold": "regressed",
+        "test_warmed_up": "regressed",
+        "test_cold_in_the_head": "unchanged",
+    }
 
 
 def test_the_untimed_work_is_done_once_and_openmp_survives_a_fork(project, noted, monkeypatch):
