@@ -3,7 +3,7 @@
 import pytest
 from documents import entry
 
-from pytest_accelbench.report import cells, summary
+from pytest_accelbench.report import cells, markdown, summary
 from pytest_accelbench.report.runs import read_run
 
 
@@ -21,6 +21,11 @@ def test_speedups_are_summed_up_by_device_mode_and_backend():
         ["inductor over eager (cpu, all modes)", "3", "2.00x (1.80x to 2.20x)", "8.00x a", "0.50x b"],
         ["inductor over eager (cuda, fwd)", "1", "3.00x (2.70x to 3.30x)", "", ""],
     ]
+
+
+def test_markdown_has_the_summary_too():
+    page = markdown.render([read_run({"benchmarks": [compiled("a", 8), compiled("b", 0.5)]})])
+    assert "2.00x (1.80x to 2.20x)" in page.replace("\\", "")
 
 
 def test_comparisons_are_summed_up_by_implementation_and_what_it_is_over():
