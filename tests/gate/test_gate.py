@@ -47,7 +47,7 @@ def test_every_verdict_and_nothing_of_the_users_is_touched(project):
         **{"test_op[added]": "new", "test_op[gone]": "removed"},
         **{"test_inputs": "incomparable", "test_base_fails": "incomparable"},
     }, ran.output
-    ran.fails("test_op[slower]", "regressed +20.0% (+1", "1 ms -> 1.2 ms", "over 3 process pairs")
+    ran.fails("test_op[slower]", "regressed +20.0% (+9", "1 ms -> 1.2 ms", "over 4 process pairs")
     ran.fails("test_op[slower]", "by about 20%; the threshold is 5%", "changed code that it ran: top level (lib.py:2)")
     assert list(ran.verdicts.values()) == sorted(ran.verdicts.values(), key=lambda word: Verdict(word).rank)
     assert "the base side fails: AssertionError: broken at the base" in ran.prose

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pytest_accelbench.measure.accuracy import host
+from pytest_accelbench.measure.compiling import Compiler
 from pytest_accelbench.measure.implementation import MeasureConfig
 from pytest_accelbench.measure.pipeline import Pipeline
 from pytest_accelbench.measure.precision import Precision
@@ -157,7 +158,7 @@ def test_timed_calls_and_the_references_see_what_a_direct_call_sees(dtypes, plan
         return lambda *arguments: seen.append(call(plan, arguments)) or 1
 
     coordination = Coordination(directed=across_a_move)
-    config = MeasureConfig(Mode("fwd", backend, precision), "eager", "wall", SamplingConfig(), coordination)
+    config = MeasureConfig(Mode("fwd", backend, precision), Compiler("eager"), "wall", SamplingConfig(), coordination)
     Pipeline(config).run({"": recording(timed)}, (arguments, {}))
     assert len(timed) > 6
     assert [each for each in timed if each != direct] == []

@@ -1,7 +1,8 @@
 """The share of the peak, on a scripted device of 100 GFLOP/s and 10 GB/s with a cache of 1 MiB."""
 
+import sys
+
 import pytest
-import scripted
 import torch
 
 from pytest_accelbench._util import host
@@ -11,15 +12,19 @@ from pytest_accelbench.measure import peaks
 FLAGS = "--accel-roofline", "--benchmark-timer=scripted.clock"
 
 
+def spend(seconds):
+    sys.modules["scripted"].spend(seconds)  # Each run imports its own.
+
+
 @pytest.fixture
 def scripted_device(monkeypatch):
     def matmul(backend, dtype, side, transposed):
         rate = {torch.float32: 100e9, torch.bfloat16: 400e9}[dtype] / (1 if transposed else 3)
-        return lambda: scripted.spend(2 * side**3 / rate)
+        return lambda: spend(2 * side**3 / rate)
 
     monkeypatch.setattr(peaks, "_known", {})
     monkeypatch.setattr(peaks, "_matmul", matmul)
-    monkeypatch.setattr(peaks, "_copy", lambda backend, size: lambda: scripted.spend(2 * size / 10e9))
+    monkeypatch.setattr(peaks, "_copy", lambda backend, size: lambda: spend(2 * size / 10e9))
     monkeypatch.setattr(CpuBackend, "cache_size", lambda _: 2**20)
 
 

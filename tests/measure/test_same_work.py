@@ -181,6 +181,7 @@ def test_state_is_restored_in_moved_memory():
     import torch
 
     from pytest_accelbench.measure.accuracy import host
+    from pytest_accelbench.measure.compiling import Compiler
     from pytest_accelbench.measure.implementation import Implementation, MeasureConfig
     from pytest_accelbench.measure.precision import Precision
     from pytest_accelbench.measure.sampling import Coordination, SamplingConfig
@@ -194,7 +195,7 @@ def test_state_is_restored_in_moved_memory():
         addresses.add(whole.data_ptr())
 
     mode = Mode("fwd", backend, Precision("fp32", backend))
-    config = MeasureConfig(mode, "eager", "wall", SamplingConfig(), Coordination())
+    config = MeasureConfig(mode, Compiler("eager"), "wall", SamplingConfig(), Coordination())
     implementation = Implementation("", write, ((whole[1], whole), {}), None, config)
     implementation.first()
     implementation.warm(Compiled())

@@ -25,7 +25,7 @@ class Scripted:
         return each
 
     def sampled(self, **plan):
-        return sample([self], SamplingConfig(**plan), Coordination(), lambda: self.now)[0]
+        return sample([self], SamplingConfig(clock=lambda: self.now, **plan), Coordination(), lambda: self.now)[0]
 
 
 def test_steady_times_stop_early():
