@@ -157,9 +157,10 @@ def _side_by_side(runs: Sequence[Run]) -> Iterator[Line]:
 
 
 def tables(run: Run, *, verbose: bool) -> Iterator[Line]:
-    """Under the gate, the verdicts take the place of the figures."""
+    """Under the gate, the verdicts take the place of the figures, but for speedups that a flag has asked for."""
     if verbose or not run.judged:
         yield from figures(run)
+    if verbose or not run.judged or any(case.over_eager or "eager_speedup" in case.figures for case in run.cases):
         yield from speedups(run)
     if verbose and run.judged and run.measured:
         yield from wrap(cells.TWO_TIMES)

@@ -1,9 +1,9 @@
 """The summaries of speedups, and how wide intervals and wide tables are shown."""
 
 import pytest
-from documents import entry
+from documents import HOSTILE, entry, gate
 
-from pytest_accelbench.report import cells, summary
+from pytest_accelbench.report import cells, markdown, summary
 from pytest_accelbench.report.runs import read_run
 
 
@@ -45,3 +45,25 @@ def test_columns_that_do_not_fit_go_into_a_second_table():
     assert max(map(len, lines)) <= summary.WIDTH
     assert all(str(1000 + n) in "".join(lines) for n in range(9))
     assert lines[-1] == "u: unchecked, U: unsettled"
+
+
+@pytest.mark.parametrize("runs", [1, 2])
+def test_markdown_sums_up_the_speedups(runs):
+    run = read_run({"benchmarks": [compiled("a", 8), compiled("b", 0.5)]})
+    row = "| inductor over eager (cpu, fwd) | 2 | 2.00x (1.80x to 2.20x) | 8.00x a | 0.50x b |"
+    assert markdown.render([run] * runs).splitlines().count(row) == runs
+
+
+@pytest.mark.parametrize("runs", [1, 2])
+def test_a_tracked_name_stays_text_in_a_markdown_heading(runs):
+    run = read_run({"benchmarks": [entry("a.py::a", tracked={HOSTILE: {"value": 1}})]})
+    (heading,) = [line for line in markdown.render([run] * runs).splitlines() if "@team" in line]
+    assert "| `` =cmd" in heading
+    assert r"\x1b[31m\n\ud800 `` |" in heading
+
+
+@pytest.mark.parametrize("asked", [True, False])
+def test_the_gate_shows_the_speedups_that_a_flag_has_asked_for(asked):
+    rows = [compiled(f"a::{key}", 2, over_eager=asked, gate=gate("unchanged", 0)) for key in "xy"]
+    lines = summary.tables(read_run({"benchmarks": rows}), verbose=False)
+    assert any("2.00x" in line.text for line in lines) == asked
