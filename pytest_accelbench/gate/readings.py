@@ -18,6 +18,8 @@ from .decision import FALSE_RED, Decision
 COMPILE_TIME = "compile_time"
 # A figure is unchanged on no fewer pairs. One that has few values can repeat by chance.
 _LEAST_PAIRS = 3
+# A loss of just the threshold is not past it, though in floating point 1 - 0.95 is over 0.05. This covers float32.
+_ROUNDING = 1 + 1e-5
 
 #: What one side read in one run, by name. `None` is a figure that was asked for and is not known.
 Read = Mapping[str, Tracked | None]
@@ -57,7 +59,7 @@ class Finding:
 
 def allowed_loss(name: str, before: float, threshold: float) -> float:
     rule = _COMPILING if name == COMPILE_TIME else _TRACKED
-    return max(max(threshold, rule.least_threshold) * abs(before), rule.least_loss)
+    return max(max(threshold, rule.least_threshold) * abs(before) * _ROUNDING, rule.least_loss)
 
 
 def judge(name: str, pairs: Collection[Pair], threshold: float, peers: float) -> Finding:

@@ -106,6 +106,12 @@ def test_a_figure_that_cannot_be_compared_is_no_plain_pass_and_hides_no_slowdown
     assert slower.reason == f"the time's; {same.reason}"
 
 
+@pytest.mark.parametrize(("now", "verdict"), [(0.95, "unchanged"), (0.949999988, "unchanged"), (0.94999, "regressed")])
+def test_a_loss_of_just_the_threshold_is_not_past_it(now, verdict):
+    pairs = [(Tracked(1, "higher"), Tracked(now, "higher"))] * 4
+    assert readings.judge("accuracy", pairs, 0.05, 1).verdict.value == verdict
+
+
 @pytest.mark.parametrize(("time", "nothing"), [(Verdict.UNCHANGED, False), (Verdict.INCONCLUSIVE, True), (None, True)])
 def test_a_noisy_figure_does_not_fail_a_run_whose_time_was_compared(time, nothing):
     found = {"test": Judgement(Verdict.INCONCLUSIVE, time_verdict=time)}
