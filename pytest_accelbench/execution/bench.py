@@ -130,6 +130,8 @@ class AccelBench:
         threshold: float | str | None = None,
     ) -> None:
         """Show, save and gate a figure of your own. Without `better`, the gate fails a change either way."""
+        if self._context.is_reported:
+            raise AccelError(f"track({name!r}): the test has ended. Track in the test, not in a fixture's teardown.")
         try:
             with self._backend.meter.unseen():
                 figure = tracked(name, value, better, "" if unit is None else unit, threshold, self._context.tracked)

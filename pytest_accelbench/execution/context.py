@@ -43,6 +43,8 @@ class CaseContext:
         #: By key, and without tensors.
         self.measured: dict[str, Measured] = {}
         self.tracked: dict[str, Tracked] = {}
+        #: The rows have been made, so a figure that is tracked now would be lost.
+        self.is_reported = False
         #: The seconds that a fixed piece of work took on the host, just after the samples.
         self.pace: float | None = None
         #: Whether each measurement met the test's budget, if it has one.

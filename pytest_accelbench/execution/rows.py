@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from .._compat import pytest_benchmark
 from ..collection.cases import CASE
 from ..measure.figures import saved_form
@@ -34,7 +36,8 @@ def rows_of(context: CaseContext) -> list[Row]:
     if tracked and "" not in context.measured:
         assert context.backend
         values = context.backend.id, context.spec.mode, context.precision.name, context.compiler.name
-        rows.append(_row(context, "", [], 0, {**dict(zip(AXES, values, strict=True)), **tracked}))
+        ours = {**dict(zip(AXES, values, strict=True)), "threads": torch.get_num_threads(), **tracked}
+        rows.append(_row(context, "", [], 0, ours))
     return rows
 
 

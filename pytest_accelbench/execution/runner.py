@@ -195,6 +195,7 @@ class Runner:
         report = yield
         context = item.stash.get(_CONTEXT, None)
         if context and call.when == "call":
+            context.is_reported = True
             has_figures = context.measured or (context.tracked and pytest_benchmark.enabled(self._config))
             keeps_rows = has_figures and (report.passed or context.keeps_rows)
             Payload(rows_of(context) if keeps_rows else (), context.notes).attach(report)

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -19,7 +20,9 @@ _LEAST_TICKS = 3
 
 def image(draw: Callable[[Axes], None], size: tuple[float, float] = (5.4, 3.3)) -> str:
     """Return what `draw` puts on a pair of axes, as a data URL."""
-    with matplotlib.style.context(["default", _STYLE]):  # Not what the user's tests or files have set.
+    # The style is not what the user's tests or files have set.
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph |Matplotlib currently does not support")  # The browser has the fonts.
         figure = Figure(figsize=size, layout="constrained")
         axes = figure.add_subplot()
         draw(axes)

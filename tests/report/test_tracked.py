@@ -1,15 +1,17 @@
 """The user's own figures, from the test to every report."""
 
+import base64
 import csv
 import json
 
 import pytest
+from documents import entry
 
 from pytest_accelbench import cli
 from pytest_accelbench.errors import BadValue
 from pytest_accelbench.measure.tracking import tracked
-from pytest_accelbench.report import records
-from pytest_accelbench.report.runs import CaseResult
+from pytest_accelbench.report import records, sweeps
+from pytest_accelbench.report.runs import CaseResult, read_run
 
 SOURCE = """
     def test_timed(accelbench):
@@ -60,6 +62,31 @@ def test_a_run_that_only_tracks_passes_and_is_saved(run, pytester, capsys):
     (saved,) = pytester.path.glob(".benchmarks/*/*_only.json")
     assert cli.main(["report", str(saved)]) == 0
     assert "Passed: 1 benchmark" in capsys.readouterr().out
+
+
+def test_a_figure_tracked_too_late_to_be_reported_is_refused(run):
+    source = """
+        @pytest.fixture
+        def scores(accelbench):
+            accelbench.track("early", 1)
+            yield
+            accelbench.track("late", 1)
+        def test_it(scores): pass
+        """
+    run(source).fails("test_it", "track('late'): the test has ended")
+
+
+def test_a_row_that_only_tracks_has_its_threads(run, pytester):
+    source = "def test_it(accelbench): accelbench.track('f1', 1)"
+    run(source, "--accel-threads=1,2", "--accel-report=r.json").passes(2)
+    assert [case["threads"] for case in json.loads((pytester.path / "r.json").read_text())["cases"]] == [1, 2]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_name_outside_matplotlibs_font_is_charted_without_a_warning():
+    rows = [entry(f"a.py::a[{n}]", params={"n": n}, tracked={"精度 सटीकता": {"value": n}}) for n in (1, 2)]
+    _, sweep = sweeps.find([read_run({"benchmarks": rows})])
+    assert "精度 सटीकता" in base64.b64decode(sweeps.chart(sweep).partition(",")[2]).decode()
 
 
 def test_nan_fails_the_test(run):
