@@ -17,8 +17,6 @@ from .reallocation import held_by
 from .step import Step
 from .tensors import address_of
 
-# Of their first operand, these read only what they return.
-_GATHERS = {"embedding", "index_select", "index", "gather", "take"}
 
 
 def least_bytes(step: Step, work: Work) -> int | None:
@@ -79,8 +77,8 @@ class _Reads:
             if _is_view(operator, tensor):
                 self._alive += results
                 self._roots |= dict.fromkeys(map(memory_of, results), root)
-            elif position == 0 and packet_of(operator).__name__ in _GATHERS:
-                self._parts[root][object()] = sum(map(_size, results))
+            elif position == 0 and (size := _indexed_part(operator, args, results)) is not None:
+                self._parts[root][object()] = size
             elif results:  # Otherwise it only asked for a size or a device.
                 self._parts[root][_part(tensor)] = _size(tensor)
 
@@ -88,6 +86,22 @@ class _Reads:
         read = {root: sum(self._parts[root].values()) for root in (*self._sizes, *self._found)}
         given = sum(min(size, read[root] or size) for root, size in self._sizes.items())
         return given + sum(min(size, read[root]) for root, size in self._found.items())
+
+
+def _indexed_part(operator: Any, args: Any, results: Iterable[torch.Tensor]) -> int | None:
+    """Return how many bytes of its first operand an operator touches, if indices choose them."""
+    match packet_of(operator).__name__, args:
+        case "embedding" | "index_select" | "index" | "gather" | "take", _:
+            return sum(map(_size, results))
+        case "_embedding_bag" | "_embedding_bag_forward_only", (table, indices, *_):
+            return int(indices.numel() * table.shape[1] * table.itemsize)
+        case "index_copy_" | "index_add_", (table, _, _, source, *_):
+            return int(source.numel() * table.itemsize)
+        case "scatter_" | "scatter_add_" | "scatter_reduce_", (table, _, indices, *_):
+            return int(indices.numel() * table.itemsize)
+        case "index_put_", (table, indices, *_):
+            return _size(table[tuple(slice(None) if each is None else each for each in indices)])
+    return None
 
 
 def _is_view(operator: Any, tensor: torch.Tensor) -> bool:

@@ -72,6 +72,15 @@ def test_the_least_bytes_are_what_must_be_read_and_written(run, scripted_device)
             assert size(accelbench, torch.add, x, x) == 128
         def test_rows_of_a_table(accelbench):
             assert size(accelbench, torch.nn.functional.embedding, torch.arange(4), torch.ones(1000, 8)) == 8 + 32 + 32
+        def test_bags_of_rows(accelbench):
+            assert size(accelbench, torch.nn.functional.embedding_bag, torch.arange(4)[None], torch.ones(1000, 8)) == 8 + 32 + 8
+        @pytest.mark.parametrize("write", [
+            lambda cache, at, new: cache.index_copy_(1, at, new),
+            lambda cache, at, new: cache.__setitem__((slice(None), at), new),
+            lambda cache, at, new: cache.scatter_(1, at.expand(8, 1), new),
+        ])
+        def test_a_place_in_a_cache(accelbench, write):
+            assert size(accelbench, write, torch.zeros(8, 1000), torch.arange(1), torch.ones(8, 1)) == 8 + 2 + 8
         def test_a_slice(accelbench): assert size(accelbench, lambda x: x[:10] * 2, torch.ones(1000)) == 20
         def test_expanded(accelbench): assert size(accelbench, torch.neg, torch.ones(8).expand(4, 8)) == 8 + 32
         @pytest.mark.fwd_bwd
@@ -94,7 +103,7 @@ def test_the_least_bytes_are_what_must_be_read_and_written(run, scripted_device)
         def test_declared(accelbench): assert size(accelbench.using(bytes=400), torch.sin, torch.ones(64)) == 100
         """,
         *FLAGS,
-    ).passes(12)
+    ).passes(16)
 
 
 def test_the_real_peaks_are_measured_only_when_asked_for(run, monkeypatch):
