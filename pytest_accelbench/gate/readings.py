@@ -112,6 +112,8 @@ class _Series:
     def __init__(self) -> None:
         self._all: list[Pair] = []
         self._by_template: dict[int, Pair] = {}
+        #: A quick repeat did not track it, as happens to a figure made from one that only a full run has.
+        self.needs_full_runs = False
 
     def add(self, pair: Pair, template: int) -> None:
         self._all.append(pair)
@@ -119,7 +121,7 @@ class _Series:
 
     @property
     def is_constant(self) -> bool:
-        return len({each.value for pair in self._all for each in pair}) == 1
+        return not self.needs_full_runs and len({each.value for pair in self._all for each in pair}) == 1
 
     @property
     def pairs(self) -> Collection[Pair]:
@@ -144,6 +146,8 @@ class Readings:
                 series = self._series.setdefault(name, _Series())
                 series.add((was, now), template)
                 self._findings[name] = judge(name, series.pairs, threshold, cases * len(names))
+            elif name not in {*base, *head} and self._series[name].is_constant:
+                self._series[name].needs_full_runs = True
             else:
                 self._findings[name] = Finding(Verdict.INCOMPARABLE, _mismatch(name, was, now))
 
@@ -167,14 +171,14 @@ class Readings:
         # Something that could not be compared is named even beside a worse verdict.
         reasons = [each.reason for each in found if each.verdict in (verdict, Verdict.INCOMPARABLE)]
         timed = timed or Decision(verdict, pairs=max(each.pairs for each in found))
-        return dataclasses.replace(timed, verdict=verdict, reason="; ".join(reasons))
+        return dataclasses.replace(timed, verdict=verdict, reason=cells.printable("; ".join(reasons)))
 
     def losses(self, verdict: Verdict) -> list[Loss]:
         return [each.loss for each in self._findings.values() if each.loss and each.verdict is verdict]
 
     def headline(self, verdict: Verdict) -> str:
         """Return the change in the first figure that has this verdict."""
-        return next((each.headline for each in self._findings.values() if each.verdict is verdict), "")
+        return cells.printable(next((each.headline for each in self._findings.values() if each.verdict is verdict), ""))
 
 
 def _mismatch(name: str, was: Tracked | None, now: Tracked | None) -> str:

@@ -112,6 +112,25 @@ def test_a_loss_of_just_the_threshold_is_not_past_it(now, verdict):
     assert readings.judge("accuracy", pairs, 0.05, 1).verdict.value == verdict
 
 
+@pytest.mark.parametrize(("later", "verdict"), [({"tail": Tracked(1)}, Verdict.UNCHANGED), ({}, Verdict.INCOMPARABLE)])
+def test_a_figure_that_a_quick_repeat_lacks_is_read_from_full_runs(later, verdict):
+    found = Readings()
+    for read in ({"tail": Tracked(1)}, {}):
+        found.add(read, read, 0, 0.05, 1)
+    for template in (1, 2):
+        assert found.are_in_doubt or not later
+        found.add(later, later, template, 0.05, 1)
+    assert (found.are_settled, found.beside(None).verdict) == (True, verdict)
+
+
+def test_a_name_cannot_break_a_failures_line():
+    found = Readings()
+    for template in range(4):
+        found.add({"a\nb": Tracked(1)}, {"a\nb": Tracked(2)}, template, 0.05, 1)
+    assert found.headline(Verdict.REGRESSED) == r"a\nb +100.0%"
+    assert found.beside(None).reason.startswith(r"a\nb 1 -> 2")
+
+
 @pytest.mark.parametrize(("time", "nothing"), [(Verdict.UNCHANGED, False), (Verdict.INCONCLUSIVE, True), (None, True)])
 def test_a_noisy_figure_does_not_fail_a_run_whose_time_was_compared(time, nothing):
     found = {"test": Judgement(Verdict.INCONCLUSIVE, time_verdict=time)}
