@@ -72,7 +72,7 @@ class AccelBench:
         atol: float | None = None,
         flops: float | str | None = None,
         bytes: float | str | None = None,
-        items: float | None = None,
+        items: float | torch.Tensor | None = None,
         unit: str | None = None,
         check: bool | None = None,
     ) -> Self:
@@ -84,6 +84,9 @@ class AccelBench:
         for name, bound in {"rtol": rtol, "atol": atol}.items():
             if bound is not None and not 0 <= bound < float("inf"):
                 raise AccelError(f"using({name}={bound}) would check nothing. Give a finite number from 0 up.")
+        if isinstance(items, torch.Tensor) and items.numel() == 1:  # Such as the sum of a mask.
+            with self._backend.meter.unseen():
+                items = items.item()
         if items is not None and (isinstance(items, bool) or not isinstance(items, Real) or not 0 < items < 1e18):
             raise AccelError(f"using(items={items!r}) is not valid. Give how many one call processes, above zero.")
         if unit is not None and not (isinstance(unit, str) and unit.strip()):

@@ -44,7 +44,10 @@ def _number(value: Any) -> float:
         value = value.item()  # A tensor or an array of one element.
     if not isinstance(value, Real):
         raise BadValue(f"it takes one number, not a {type(value).__name__}")
-    number = float(value)
+    try:
+        number = float(value)
+    except OverflowError:
+        number = math.inf
     if math.isnan(number):
         raise BadValue("the value is NaN, which cannot be compared. Check what computed it")
     if abs(number) >= 1e150:

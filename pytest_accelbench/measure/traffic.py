@@ -18,7 +18,6 @@ from .step import Step
 from .tensors import address_of
 
 
-
 def least_bytes(step: Step, work: Work) -> int | None:
     """Make one eager call. An input or parameter counts whole, unless the call is seen to read only part of it."""
     backward_alone = step.mode.name == "bwd"

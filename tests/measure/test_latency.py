@@ -58,6 +58,7 @@ def test_items_give_a_throughput(run):
         """
         def test_tokens(accelbench):
             assert accelbench.using(items=4096, unit="tokens")(spend, 2e-3).throughput == pytest.approx(2_048_000)
+        def test_mask(accelbench): assert accelbench.using(items=torch.ones(2, 3).sum())(spend, 2e-3).items == 6
         def test_none(accelbench): assert accelbench(spend, 2e-3).throughput is None
         @pytest.mark.parametrize("items", [0, -1, float("nan"), "many", True])
         def test_bad(accelbench, items):
@@ -66,7 +67,7 @@ def test_items_give_a_throughput(run):
             with pytest.raises(AssertionError, match="needs items="): accelbench.using(unit="tokens")(int)
         """,
         "--benchmark-timer=scripted.clock",
-    ).passes(8)
+    ).passes(9)
     assert "2.05M tokens/s" in ran.output
 
 

@@ -98,6 +98,7 @@ def test_nan_fails_the_test(run):
     ("given", "phrase"),
     [
         ({"value": float("-inf")}, "too large"),
+        ({"value": 10**400}, "too large"),
         ({"value": "0.9"}, "one number, not a str"),
         ({"value": [1, 2]}, "one number, not a list"),
         ({"name": "Time"}, "accelbench's own. Choose any but accepted, base,"),
