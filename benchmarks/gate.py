@@ -103,7 +103,7 @@ SCENARIOS = {
     "thousand": (1, many),
     "long": (1, long_call),
     "geglu": (1, partial(shipped, selection=["-k", "geglu"], beside_ungated=True)),
-    "eager-suite": (1, partial(shipped, selection=["--accel-compile=eager"])),
+    "eager-suite": (1, partial(shipped, selection=["--accel-compile=eager", "--accel-gate-time=170s"])),
 }
 
 

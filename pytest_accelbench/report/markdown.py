@@ -61,7 +61,6 @@ def render(runs: Sequence[Run]) -> str:
         name = f" {code(run.name)}" if len(runs) > 1 else ""
         document.paragraph(f"### accelbench{name}: {run.headline}")
         document.bullets([*run.problems, *filter(None, [run.source]), *run.notes])
-        document.table(cells.SPEEDUP_TITLES, [list(map(text, row)) for row in cells.speedup_rows(run)])
     if len(runs) == 1:
         _add_tables(document, runs[0])
     else:

@@ -23,11 +23,6 @@ def test_speedups_are_summed_up_by_device_mode_and_backend():
     ]
 
 
-def test_markdown_has_the_summary_too():
-    page = markdown.render([read_run({"benchmarks": [compiled("a", 8), compiled("b", 0.5)]})])
-    assert "2.00x (1.80x to 2.20x)" in page.replace("\\", "")
-
-
 def test_comparisons_are_summed_up_by_implementation_and_what_it_is_over():
     speedups = {"a::torch": 1, "a::fused": 4, "b::torch": 1, "b::fused": 1, "c::naive": 1, "c::fused": 9}
     rows = [compiled(name, value, over_eager=False, compile="eager") for name, value in speedups.items()]
