@@ -19,13 +19,10 @@ from .readings import Read, Readings
 
 # After the time limit, a suspect gets more pairs up to this many.
 _MOST_PAIRS_OVER_TIME = 12
-# The seconds that a pair spends timing a case: at first, and at most.
-_SHORT_LOOK, _LONG_LOOK = 0.04, 2.0
-# A noisy case is timed for this many times as long as it takes to get that far.
-_OVERHEADS = 3
+# The seconds that a pair spends timing a case: in a hurry, usually, and at most.
+_SHORT_LOOK, _USUAL_LOOK, _LONG_LOOK = 0.04, 0.2, 2.0
 # A case is lucky if its pairs have this many times the variance that their slices explain.
-_LUCKY = 3
-FIRST_LOOK = Effort(_SHORT_LOOK, in_a_row=True)
+_LUCKY = 4
 # A suspect is profiled in this many pairs, or for this many seconds of its calls.
 _PROFILES, _PROFILED_TIME = 3, 0.1
 
@@ -106,18 +103,17 @@ class Entry:
         # What is drawn at random as a module is imported is the same in all of a template's forks.
         return template == self.template and (self.needs_full_run or self.decision.needs_template)
 
-    def effort(self, overhead: float) -> Effort:
-        """Return how the next pair should time it, given what it costs to get that far."""
-        if not self.timed:
-            return FIRST_LOOK
-        estimate = Estimate(self.medians, Noise())
-        if (estimate.pair_excess or 0) > _LUCKY:  # It takes more pairs, and not longer ones.
-            seconds = max(_SHORT_LOOK / 3, overhead)
-        elif estimate.pair_variance > (self.limits.threshold / 3) ** 2:
-            seconds = max(_SHORT_LOOK, _OVERHEADS * overhead)
-        else:
-            seconds = max(_SHORT_LOOK, overhead)
-        return Effort(min(seconds, _LONG_LOOK), self.decision.figure == MEAN_TIME, self._counted[-1].base.calibration)
+    def effort(self, share: float, overhead: float) -> Effort:
+        """Return how the next pair should time it, given its share of the time and what it costs to get that far.
+
+        Pairs count equally, so a case's looks are kept alike.
+        """
+        seconds, precision = min(max(share, _SHORT_LOOK), _USUAL_LOOK), self.limits.threshold / 5
+        if self.timed and share < _USUAL_LOOK and (Estimate(self.medians, Noise()).pair_excess or 0) > _LUCKY:
+            seconds /= 3  # It takes more pairs, and not longer ones.
+        in_a_row = not self.timed or self.decision.figure == MEAN_TIME
+        calibration = self._counted[-1].base.calibration if self.timed else None
+        return Effort(min(max(seconds, overhead), _LONG_LOOK), in_a_row, calibration, precision)
 
     @property
     def wants_profile(self) -> bool:

@@ -8,7 +8,7 @@ from ..measure.sampling import Facts
 from ..results import Verdict
 from ..workers.reports import RemoteResult
 from .decision import Limits, Peers
-from .entry import FIRST_LOOK, Entry, Observation
+from .entry import Entry, Observation
 from .inputs import InputCheck, other_settings
 from .messages import BASE, HEAD, GatedTest
 from .pairing import Effort
@@ -70,10 +70,9 @@ class Evidence:
         """Tell whether this run has just shown that the test must be timed as it is written."""
         return not self.as_written and any(each.is_cold for side in facts for each in side.values())
 
-    def effort(self, key: str, overhead: float) -> Effort:
-        entry = self.entries.get(key)
-        effort = entry.effort(overhead) if entry else FIRST_LOOK
-        return Effort(0.0, in_a_row=False) if self.as_written else effort
+    def effort(self, key: str, share: float, overhead: float) -> Effort:
+        entry = self.entries.get(key) or self._new_entry(key)
+        return Effort(0.0, in_a_row=False) if self.as_written else entry.effort(share, overhead)
 
     def wants_profile(self, key: str) -> bool:
         return key in self.entries and self.entries[key].wants_profile
@@ -88,9 +87,12 @@ class Evidence:
 
     def entry(self, key: str) -> Entry:
         if key not in self.entries:
-            name = f"{self.test.nodeid}::{key}" if key else self.test.nodeid
-            self.entries[key] = Entry(name, self.limits, InputCheck(same_test=self._only is not None))
+            self.entries[key] = self._new_entry(key)
         return self.entries[key]
+
+    def _new_entry(self, key: str) -> Entry:
+        name = f"{self.test.nodeid}::{key}" if key else self.test.nodeid
+        return Entry(name, self.limits, InputCheck(same_test=self._only is not None))
 
     def wants(self, key: str) -> bool:
         chosen = self._only is None or key in self._only

@@ -10,12 +10,14 @@ from typing import TypeVar
 
 from .controller import SideController
 from .messages import Calibrate, Calibrated, Reallocate, Reallocated, SliceTimed, TimeSlice
-from .noise import Slices
+from .noise import Slices, paired
 
 T = TypeVar("T")
 
 _SLICE = 2e-3
 _SLICES_AN_ALLOCATION, _MOST_SLICES = 4, 64
+# Fewer slices say too little of their own noise.
+_LEAST_TO_STOP = 12
 # A call this long gets one slice from a pair, and no untimed call after a reallocation.
 _LONG_CALL = 0.25
 # A cost on one call in twenty can fall on the untimed call after each reallocation, every time. So the last
@@ -39,6 +41,8 @@ class Effort:
     in_a_row: bool
     #: What an earlier pair has found.
     calibration: Calibrated | None = None
+    #: Stop early once the slices give the log ratio with this standard error.
+    precision: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -99,6 +103,8 @@ class _Slicer:
             taken += 1
             if _is_calm(turn):
                 calm, calm_time = calm + 1, calm_time + time.monotonic() - started
+                if calm >= _LEAST_TO_STOP and calm % _SLICES_AN_ALLOCATION == 0 and self._is_precise():
+                    break
         if self._effort.in_a_row and not is_long:
             calls, seconds = _IN_A_ROW
             wanted, deadline = math.ceil(calls / (self._calibration.calls * self._samples)), time.monotonic() + seconds
@@ -116,6 +122,12 @@ class _Slicer:
             calls, seconds = _IN_A_ROW  # A cost that comes only once, in an early call, is not one of a minority.
             touches = min(calls, math.ceil(seconds / self._calibration.seconds))
         self._reallocate(touches)
+
+    def _is_precise(self) -> bool:
+        if len(self._sides) < 2:
+            return False
+        base, head = self._sampled()
+        return paired(base.slices, head.slices, 0).variance < self._effort.precision**2
 
     def _is_cold(self, turn: _Turn) -> bool:
         return max(each.mean * (1 - each.waited) for each in turn) > _COLD * self._calibration.seconds

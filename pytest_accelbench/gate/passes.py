@@ -84,7 +84,7 @@ class Passes:
                 if not (self._suite.is_due(evidence) and base.is_running and head.is_running):
                     return
                 sides = [base, head] if base.has(evidence.test.nodeid) else [head]
-                results = visit(sides, evidence, following, self._lease, overhead)
+                results = visit(sides, evidence, following, self._lease, self._suite.share, overhead)
                 if BASE in results and evidence.result is None:
                     self._provenance.check(after_tests=True)
                 self._provenance.check_unchanged_since(started.lent)
@@ -110,7 +110,9 @@ class Passes:
                         with self._lease.shared(assignment.used):
                             self.pairs.start([side])  # It may have crashed in the test before.
                         overhead = started.start_time / len(tests)
-                        results[evidence] |= visit([side], evidence, following, self._lease, overhead)
+                        results[evidence] |= visit(
+                            [side], evidence, following, self._lease, self._suite.share, overhead
+                        )
                         self._provenance.note_opens(after_tests=True)
         self._provenance.check()
         self._provenance.check_unchanged_since(lent)

@@ -13,6 +13,8 @@ from .progress import Progress
 # With no --accel-gate-time: at least this long, or this many times the first pass.
 _LEAST_TIME = 120.0
 _FIRST_PASSES = 10
+# The time is shared out as if each test needed this many looks.
+_LOOKS = 6
 
 
 class Interrupted(Exception):
@@ -33,6 +35,8 @@ class Suite:
         self._peers = Peers(len(tests))
         self._lock = threading.Lock()
         self.interrupted = False
+        #: The seconds that one look at one test can have.
+        self.share = (limit or _LEAST_TIME) / _LOOKS / max(1, len(tests))
 
     def is_due(self, evidence: Evidence) -> bool:
         """A test that has not run is a suspect, so the first pass always completes, and counts are compared."""

@@ -16,9 +16,17 @@ from .reported import with_readings
 
 
 def visit(
-    sides: Sequence[SideController], evidence: Evidence, following: Evidence | None, lease: Lease, overhead: float
+    sides: Sequence[SideController],
+    evidence: Evidence,
+    following: Evidence | None,
+    lease: Lease,
+    share: float,
+    overhead: float,
 ) -> dict[str, SideResult]:
-    """Run a test, and time in slices what can be compared. `overhead` is its share of starting the processes."""
+    """Run a test, and time in slices what can be compared.
+
+    `share` is how long the time limit allows for that, and `overhead` is the test's part in starting the processes.
+    """
     test, known, begun = evidence.test, evidence.known(), time.monotonic()
     request = partial(RunGated, test.nodeid, following.test.nodeid if following else None, evidence.as_written)
     with lease.shared(test.assignment.used):
@@ -36,7 +44,9 @@ def visit(
         if keys and (len(sides) == 2 or evidence.sequential) and not evidence.is_cold(facts):
             with suppress(SideExited), lease.alone(test.assignment.timed):
                 overhead += time.monotonic() - begun
-                sampled = take_slices(sides, {key: evidence.effort(key, overhead / len(keys)) for key in keys})
+                sampled = take_slices(
+                    sides, {key: evidence.effort(key, share / len(keys), overhead / len(keys)) for key in keys}
+                )
                 profiles = _profiles(sides, [key for key in keys if evidence.wants_profile(key)], sampled[0])
         first, results = evidence.result is None, {}
         for at, side in enumerate(sides):
