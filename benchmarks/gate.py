@@ -102,7 +102,7 @@ SCENARIOS = {
     "three-percent": (20, partial(six_ops, calls=33, slower=True, percent=2, flags=["--accel-gate-time=45s"])),
     "thousand": (1, many),
     "long": (1, long_call),
-    "geglu": (1, partial(shipped, selection=["-k", "geglu"], beside_ungated=True)),
+    "geglu": (1, partial(shipped, selection=["-k", "test_geglu and not spmd"], beside_ungated=True)),
     "eager-suite": (1, partial(shipped, selection=["--accel-compile=eager", "--accel-gate-time=170s"])),
 }
 
