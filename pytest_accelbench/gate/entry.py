@@ -21,6 +21,8 @@ from .readings import Read, Readings
 _MOST_PAIRS_OVER_TIME = 12
 # The seconds that a pair spends timing a case: in a hurry, usually, and at most.
 _SHORT_LOOK, _USUAL_LOOK, _LONG_LOOK = 0.04, 0.2, 2.0
+# Where time allows, a look has room for this many calls, over both sides. Fewer are not worth a pair's start.
+_CALLS_A_LOOK = 64
 # A case is lucky if its pairs have this many times the variance that their slices explain.
 _LUCKY = 4
 # A suspect is profiled in this many pairs, or for this many seconds of its calls.
@@ -113,6 +115,8 @@ class Entry:
             seconds /= 3  # It takes more pairs, and not longer ones.
         in_a_row = not self.timed or self.decision.figure == MEAN_TIME
         calibration = self._counted[-1].base.calibration if self.timed else None
+        if calibration:
+            seconds = max(seconds, min(share, _CALLS_A_LOOK * calibration.seconds))
         return Effort(min(max(seconds, overhead), _LONG_LOOK), in_a_row, calibration, precision)
 
     @property
