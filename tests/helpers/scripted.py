@@ -1,5 +1,8 @@
-"""A clock that moves only when told to, so that no test depends on a real one."""
+"""A clock that moves only when told to, so that no test depends on a real one. Every run loads it as a plugin."""
 
+import gc
+
+gc.set_threshold(100_000)  # Hundreds of processes import torch, and collecting is a quarter of that.
 now = 0.0
 
 
@@ -14,3 +17,7 @@ def spend(seconds):
 
 def pytest_benchmark_generate_machine_info():
     return {"node": "test"}  # The real answer takes a second.
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # pytest and Python would each go through all of torch's objects several times on the way out.
