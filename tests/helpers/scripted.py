@@ -2,7 +2,8 @@
 
 import gc
 
-gc.set_threshold(100_000)  # Hundreds of processes import torch, and collecting is a quarter of that.
+# Hundreds of processes import torch, and collecting is a quarter of that.
+gc.set_threshold(max(100_000, gc.get_threshold()[0]))
 now = 0.0
 
 
