@@ -9,6 +9,10 @@ class OutOfMemory(AccelError):
     """The case's device ran out of memory."""
 
 
+class Unsupported(AccelError):
+    """The case's timer cannot time this kind of call, so the case is skipped."""
+
+
 class BadValue(ValueError):
     """A flag, ini key or marker holds a value that is refused before any test runs."""
 

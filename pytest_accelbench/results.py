@@ -75,6 +75,8 @@ class Measurement:
     peak_gbps: float | None = None
     #: The arithmetic that `peak_tflops` is for.
     peak_dtype: str | None = None
+    #: The GPU's median clock during the samples.
+    clock_mhz: int | None = None
 
     @property
     def mean(self) -> float | None:

@@ -55,6 +55,9 @@ from pytest_accelbench.backends import dispatcher
         "torch._functorch.config:donated_buffer",
         "torch.compiler.config:cache_key_tag",
         "torch.distributed._functional_collectives:AsyncCollectiveTensor.wait",
+        "torch._inductor.cudagraph_trees:CUDAGraphTreeManager.record_function",
+        "torch.cuda:_raw_device_uuid_amdsmi",
+        "torch.cuda:_raw_device_uuid_nvml",
         "torch.cuda:_sleep",
         "torch.library:Library._destroy",
         "torch._dynamo.utils:graph_break_reasons",
@@ -70,6 +73,11 @@ def test_the_name_exists(name):
 @pytest.mark.skipif(torch.__version__ < "2.9", reason="an older torch runs these under no dispatch mode")
 def test_a_dispatch_mode_can_see_higher_order_operators():
     assert hasattr(torch.utils._python_dispatch.TorchDispatchMode, "supports_higher_order_operators")
+
+
+@pytest.mark.skipif(not torch.backends.cuda.is_built(), reason="only a CUDA build has it")
+def test_a_graphs_hold_on_the_allocator_can_be_ended():
+    assert {"_cuda_endAllocateToPool", "_cuda_endAllocateCurrentStreamToPool"} & set(dir(torch._C))
 
 
 @pytest.mark.parametrize("n", [0])

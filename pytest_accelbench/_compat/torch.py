@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache
 from operator import attrgetter
 from typing import Any
 
@@ -121,8 +122,19 @@ def fp32_precisions_restored(*paths: str) -> Iterator[None]:
         for path in paths:
             with suppress(AttributeError):
                 owner = attrgetter(path)(torch.backends)
-                stack.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+                stack.callback(setattr, owner, "fp32_precision", _own_fp32_precision(path))
         yield
+
+
+def _own_fp32_precision(path: str) -> str:
+    """Return "none" for a value that is inherited. Reading gives the parent's, and writing that back would pin it."""
+    backends: Any = torch.backends
+    owner, family = attrgetter(path)(backends), backends.mkldnn if path.startswith("mkldnn") else backends.cudnn
+    value: str = owner.fp32_precision
+    if value != family.fp32_precision:
+        return value
+    with patching.attribute(backends, "fp32_precision", "tf32" if value == "ieee" else "ieee"):
+        return "none" if owner.fp32_precision == family.fp32_precision else value
 
 
 def distribute_without_sending(values: torch.Tensor, mesh: Any, placements: Sequence[Any]) -> torch.Tensor:
@@ -136,6 +148,24 @@ def distribute_without_sending(values: torch.Tensor, mesh: Any, placements: Sequ
 def occupy_cuda_stream(seconds: float) -> None:
     """Queue a kernel that spins for about that long. It counts cycles, so a slower clock makes it longer."""
     torch.cuda._sleep(int(seconds * 2e9))
+
+
+def stop_allocating_to(pool: Any) -> None:
+    """End a CUDA graph's hold on the allocator, which a failed capture leaves in place on some versions of torch."""
+    for name in ("_cuda_endAllocateToPool", "_cuda_endAllocateCurrentStreamToPool"):  # torch 2.6 has the second.
+        if end := getattr(torch._C, name, None):
+            with suppress(RuntimeError):  # It has ended already.
+                end(torch.cuda.current_device(), pool)
+            return
+
+
+@cache
+def gpu_uuids() -> list[str]:
+    """Return the UUID of each of the host's GPUs, visible or not, without opening one."""
+    with suppress(OSError, AttributeError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return (torch.cuda._raw_device_uuid_amdsmi() if torch.version.hip else torch.cuda._raw_device_uuid_nvml()) or []
+    return []
 
 
 def private_use_name() -> str:

@@ -17,6 +17,8 @@ _FLAGS: dict[str, dict[str, object]] = {
     },
     "xpu": {"torch.backends.mkldnn.deterministic": True},
 }
+# Up to torch 2.9, the process's first matmul reads it for good.
+_READ_ONCE = ("CUBLAS_WORKSPACE_CONFIG",)
 
 
 def register_deterministic_backend(device_type: str, flags: Mapping[str, object]) -> None:
@@ -25,6 +27,11 @@ def register_deterministic_backend(device_type: str, flags: Mapping[str, object]
     A dotted name is an attribute, such as `torch.npu.flag`; any other is an environment variable.
     """
     _FLAGS.setdefault(device_type, {}).update(flags)
+
+
+def early_variables(device_type: str) -> dict[str, str]:
+    """Return the variables that a run with a deterministic case has to set before its first test."""
+    return {name: str(value) for name, value in _FLAGS.get(device_type, {}).items() if name in _READ_ONCE}
 
 
 @contextmanager

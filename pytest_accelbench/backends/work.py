@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import torch
 
@@ -27,6 +27,21 @@ class DeviceTimer:
         raise NotImplementedError
 
 
+class Clock(NamedTuple):
+    """A device's clock at one moment."""
+
+    mhz: int
+    #: What holds it down, if anything does.
+    throttled_by: tuple[str, ...] = ()
+
+
+@runtime_checkable
+class Clocked(Protocol):
+    """A backend that may be able to read its open device's clock."""
+
+    def clock_reader(self) -> Callable[[], Clock | None]: ...
+
+
 @dataclass(frozen=True)
 class Work:
     """One call as a timer sees it."""
@@ -36,8 +51,13 @@ class Work:
     prepare: Callable[[], object] | None = None
     #: Gives the thread-local state, such as `no_grad`, that both need.
     context: Callable[[], AbstractContextManager[Any]] = torch.enable_grad
-    #: False where the calls cannot be recorded once and replayed.
-    replayable: bool = True
+    #: Why the calls cannot be recorded once and replayed, if that is known.
+    unreplayable: str | None = None
+    #: Waits for every rank that makes the call, and returns the largest of their values.
+    agree: Callable[[float], float] = float
+
+    def on_any_rank(self, condition: bool) -> bool:
+        return bool(self.agree(float(condition)))
 
 
 def wall_timer(work: Work, wait: Callable[..., None], clock: Callable[[], float], *, lazy: bool) -> Timer:

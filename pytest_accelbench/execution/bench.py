@@ -17,7 +17,7 @@ from .._compat import pytest_benchmark
 from .._compat.python import add_note
 from .._util.units import parse_bytes, parse_flops
 from ..collection import markers
-from ..errors import AccelError, BadValue
+from ..errors import AccelError, BadValue, Unsupported
 from ..measure.compiling import Compiler
 from ..measure.implementation import MeasureConfig
 from ..measure.pipeline import Extra, Measured, Pipeline
@@ -163,7 +163,10 @@ class AccelBench:
             if not callable(fn):
                 raise AccelError(f"accelbench takes a function and its arguments, not a {type(fn).__name__}.")
         pipeline = self._pipeline()
-        results = pipeline.run(functions, (args, kwargs))
+        try:
+            results = pipeline.run(functions, (args, kwargs))
+        except Unsupported as error:
+            raise pytest.skip.Exception(str(error)) from None
         if pipeline.timed:
             self._context.measured |= {key: result.without_tensors() for key, result in results.items()}
         for key, result in results.items():
@@ -181,6 +184,10 @@ class AccelBench:
 
     def _raise_failures(self, errors: Mapping[str, BaseException], *, measured_any: bool) -> None:
         """Raise what went wrong in a comparison's implementations. Skips count only if nothing else is left."""
+        errors = {
+            key: pytest.skip.Exception(str(error)) if isinstance(error, Unsupported) else error
+            for key, error in errors.items()
+        }
         skips = {key: error for key, error in errors.items() if isinstance(error, pytest.skip.Exception)}
         failures = {key: error for key, error in errors.items() if key not in skips}
         self._context.notes += [f"{self._node.name}::{key} was skipped: {error}" for key, error in skips.items()]

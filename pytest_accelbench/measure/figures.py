@@ -100,6 +100,7 @@ FIGURES = (
     Figure("bytes_to_host", BYTES, budget="bytes_to_host", gate=Gating.EXACT),
     Figure("collectives", COUNT, budget="collectives", gate=Gating.EXACT),
     Figure("ops", COUNT, budget="ops", gate=Gating.EXPLAINS),
+    Figure("clock_mhz", COUNT, "higher"),
 )
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import re
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -16,7 +16,7 @@ import torch
 from .._compat.dynamo import broke_since_reset, force_eager
 from .._util.signature import arguments, signature
 from .._util.stats import median_interval, percentile, percentile_interval
-from ..backends.work import DeviceTimer, Timer, Work
+from ..backends.work import Clocked, DeviceTimer, Timer, Work
 from ..errors import AccelError
 from ..metrics.recorder import Recorder, listing
 from ..results import Measurement
@@ -34,6 +34,7 @@ from .sampling import Coordination, Facts, SamplingConfig, Timing
 from .seeding import seeded
 from .steadiness import idle_call, late_change
 from .step import Call, Mode, Step
+from .throttling import PATIENCE, ClockWatch
 from .warmup import Compiled, Warm, WarmUp
 
 __tracebackhide__ = True
@@ -84,6 +85,7 @@ class Implementation:
         self.host_time = 0.0
         self._prepares = False
         self._breaks_twice = False
+        self._clock_watch: ClockWatch | None = None
         compiled = fn
         if not config.compiler.is_eager:
             whole = _run_to_its_end(fn) if inspect.isgeneratorfunction(fn) else fn
@@ -150,13 +152,12 @@ class Implementation:
         if self._breaks_twice and breaks and warm.dynamo_breaks > 1:  # The first counts in `_apart`'s wrapper too.
             breaks -= 1
         compiler, cached = self.config.compiler, self._warm_up.was_cached
-        # A CUDA graph replays into memory that was set aside when it was recorded.
-        is_replayed = backend.device_type == "cuda" and compiler.records_cuda_graphs
         self._figures = dataclasses.replace(
             self._figures.with_flag("compile cached") if cached else self._figures,
             compile_time=None if cached and compiler.cold else warm.compile_time,
             counts=dataclasses.replace(warm.counts, ops=operators.ops, graph_breaks=breaks),
-            peak_memory=None if is_replayed else backend.peak_memory(work),
+            # A CUDA graph replays into memory that was set aside when it was recorded.
+            peak_memory=None if self._is_replayed else backend.peak_memory(work),
             flops=operators.flops if self.config.flops is None else self.config.flops,
             bytes=self.config.bytes,
         )
@@ -164,6 +165,12 @@ class Implementation:
         alone = self.config.coordination.slowest is None
         if operators.ops == 0 and alone and not (backend.lazy or self.step.mode.backward or warm.compilers):
             self._flag("idle", idle_call(self.step, self._figures.output))
+
+    @property
+    def _is_replayed(self) -> bool:
+        """Tell whether Inductor replays the call as a CUDA graph."""
+        asked = self._backend.device_type == "cuda" and self.config.compiler.records_cuda_graphs
+        return asked or self._warm_up.has_recorded
 
     def _traced(self) -> OperatorCounter:
         with self._backend.meter.unseen():
@@ -207,6 +214,10 @@ class Implementation:
 
     def work(self, *, eager: bool = False) -> Work:
         work, slowest = self.step.work(eager=eager), self.config.coordination.slowest
+        if eager:  # A timer may record the call as it is made.
+            work = dataclasses.replace(work, context=partial(_uncompiled, work.context))
+        elif self._is_replayed:
+            work = dataclasses.replace(work, unreplayable="Inductor replays it as a CUDA graph already")
         if slowest is None:
             return work
         backend, prepare = self._backend, work.prepare
@@ -221,8 +232,20 @@ class Implementation:
             backend.wait(prepare and prepare())
             slowest(0.0)
 
+        if not (prepare or self._prepares):
+            return dataclasses.replace(work, run=run, agree=slowest)
         # If one rank has something to restore, all have to meet before each call.
-        return dataclasses.replace(work, run=run, prepare=prepare_together if prepare or self._prepares else None)
+        reason = "its ranks meet on the host before each call"
+        return dataclasses.replace(work, run=run, prepare=prepare_together, unreplayable=reason, agree=slowest)
+
+    def make_timer(self) -> None:
+        """Find out whether the timer can time the call, before the gate is told that it is ready."""
+        config, backend = self.config, self._backend
+        self._timer  # noqa: B018
+        self.undo()
+        if isinstance(backend, Clocked):
+            patience = 0.0 if config.latency else PATIENCE  # Slow calls are what a tail is made of.
+            self._clock_watch = ClockWatch(backend.clock_reader(), config.coordination.agree, patience)
 
     @cached_property
     def _timer(self) -> Timer:
@@ -239,7 +262,8 @@ class Implementation:
     def time(self, calls: int) -> float:
         with self._blamed():
             mark = self._recorder.compile_mark()
-            seconds = self._timer(calls)
+            timer, watch = self._timer, self._clock_watch
+            seconds = watch.sample(partial(timer, calls)) if watch else timer(calls)
             if self._recorder.compile_mark() != mark:
                 causes = listing(self._recorder.read() - self._before_timing, "note")
                 raise AccelError(
@@ -247,8 +271,8 @@ class Implementation:
                     "\nKeep shapes and Python values the same from call to call."
                 )
             self._calls += calls
-            if isinstance(self._timer, DeviceTimer):
-                self.host_time = self._timer.host_time
+            if isinstance(timer, DeviceTimer):
+                self.host_time = timer.host_time
             if self.key:
                 self.undo()
             return seconds
@@ -258,13 +282,16 @@ class Implementation:
         inputs = self.step.inputs
         held = [*inputs.leaves, *held_by(self.step.fn, (inputs.args, inputs.kwargs))]
         # Undoing a call that points a tensor at other memory would take that tensor alone back to its first.
-        stays = self._backend.lazy or self.step.rewinder.moves_tensors
-        return self._moved.enter_context(reallocator([] if stays else held))
+        # Inductor would record its graph anew for each place that the weights move to.
+        stays = self._backend.lazy or self.step.rewinder.moves_tensors or self._is_replayed
+        return self._moved.enter_context(reallocator([] if stays else held, self._figures.peak_memory or 0))
 
     def reallocate(self) -> None:
         self.undo()
+        # A CUDA graph holds the old addresses. The events timer holds none, and keeps what it has learnt of the call.
+        if not isinstance(vars(self).get("_timer"), DeviceTimer):
+            vars(self).pop("_timer", None)
         self._move()
-        vars(self).pop("_timer", None)  # A CUDA graph holds the old addresses.
 
     def operators(self, calls: int) -> dict[str, float]:
         times = operator_times(self.work(), self._backend, calls)
@@ -274,7 +301,7 @@ class Implementation:
     def call_eagerly(self) -> None:
         if self._figures.counts.ops is not None:  # Otherwise it has been found not to run uncompiled.
             work = self.work(eager=True)
-            with self._backend.meter.unseen(), work.context(), force_eager():
+            with self._backend.meter.unseen(), work.context():
                 self._backend.wait(work.prepare and work.prepare())
                 self._backend.wait(work.run())
             self.undo()
@@ -311,6 +338,8 @@ class Implementation:
         if config.latency:
             tail = percentile_interval(timing.samples, 99, config.sampling.confidence)
             figures = dataclasses.replace(figures, p99=percentile(timing.samples, 99), p99_interval=tail)
+        if self._clock_watch:
+            figures = self._clock_watch.added_to(figures)
         timer = vars(self).get("_timer")
         return dataclasses.replace(
             figures,
@@ -320,6 +349,12 @@ class Implementation:
             calls_per_sample=timing.calls,
             flags=(*timing.flags, *figures.flags, *(timer.flags() if isinstance(timer, DeviceTimer) else ())),
         )
+
+
+@contextmanager
+def _uncompiled(context: Callable[[], AbstractContextManager[Any]]) -> Iterator[None]:
+    with context(), force_eager():
+        yield
 
 
 def _run_to_its_end(generator_function: Callable[..., Any]) -> Callable[..., Any]:

@@ -126,7 +126,7 @@ class OperatorCounter:
         operands = [each for each in args if not isinstance(each, torch.dtype)]
         try:
             self._flops[tensors_among(args)[0].dtype] += int(formula(*operands, **kwargs, out_val=result))
-        except (TypeError, ValueError, AssertionError, IndexError):
+        except Exception:  # Anyone may register a formula.
             self._all_counted = False
 
 

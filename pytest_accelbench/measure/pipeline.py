@@ -13,7 +13,7 @@ import torch
 
 from .._compat.dynamo import compiled_anew, compiled_calls_unseen, eager_random_numbers, reset_dynamo, uses_dynamo
 from ..backends.base import Backend
-from ..errors import AccelError
+from ..errors import AccelError, Unsupported
 from ..results import Measurement
 from .accuracy import Expectation, Reference, host
 from .checks import Check
@@ -118,6 +118,8 @@ class Pipeline:
             try:
                 with backend.meter.paused(), compiled_calls_unseen():
                     measurements[key] = extra(measurements[key], implementation)
+            except Unsupported as error:
+                measurements[key] = measurements[key].with_note(f"it lacks a speedup or a roofline. {error}")
             except Exception as error:
                 if error is implementation.error or not backend.is_out_of_memory(error):
                     raise
@@ -208,6 +210,8 @@ class Pipeline:
 
     def _sample(self) -> dict[str, Timing]:
         sampling, coordination = self.config.sampling, self.config.coordination
+        with self.config.mode.backend.meter.paused(), compiled_calls_unseen():
+            self._each(Implementation.make_timer)
         while remaining := self._remaining():
             try:
                 with self.config.mode.backend.meter.paused(), compiled_calls_unseen():

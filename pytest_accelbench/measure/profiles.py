@@ -1,11 +1,13 @@
 """Untimed passes under torch's profiler."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import torch
+from torch.autograd import DeviceType
 
 from ..backends.base import Backend
 from ..backends.work import Work, profiling
@@ -26,12 +28,35 @@ def _profiled(work: Work, backend: Backend, **options: Any) -> Any:
 
 
 def operator_times(work: Work, backend: Backend, calls: int) -> dict[str, float]:
-    """Return each operator's own seconds in one call: on the device where it has any, else on the host."""
+    """Return each operator's own seconds in one call: on the device if the profiler sees it, else on the host."""
     times = defaultdict(list)
     for _ in range(calls):
-        for each in _profiled(work, backend).key_averages():
-            times[each.key].append((each.self_device_time_total or each.self_cpu_time_total) / 1e6)
+        for name, microseconds in own_times(_profiled(work, backend).function_events).items():
+            times[name].append(microseconds / 1e6)
     return {name: median(seconds) for name, seconds in times.items()}
+
+
+def own_times(events: Sequence[Any]) -> dict[str, float]:
+    """Count each kernel once: under the operator that launched it or, if none did, under its own name."""
+    on_host = [each for each in events if each.device_type == DeviceType.CPU]
+    # An annotation is on the device's timeline too, where it spans the kernels within.
+    spans = {each.name for each in events if each.is_user_annotation}
+    times: dict[str, float] = defaultdict(float)
+    for each in events:
+        if each.device_type != DeviceType.CPU and each.name not in spans:
+            times[each.name] += each.time_range.elapsed_us()
+    if not times:
+        has_device_times = any(each.kernels for each in on_host)  # From a backend that only puts events around them.
+        for each in on_host:
+            times[each.key] += each.self_device_time_total if has_device_times else each.self_cpu_time_total
+        return times
+    kernels = set(times)
+    for each in on_host:
+        for kernel in each.kernels:
+            if each.name != _OUTSIDE and kernel.name in kernels:
+                times[each.name] += kernel.duration
+                times[kernel.name] -= kernel.duration
+    return {name: microseconds for name, microseconds in times.items() if round(microseconds, 3) > 0}
 
 
 def write_profile(work: Work, backend: Backend, stem: Path) -> None:

@@ -1,6 +1,7 @@
 """Move tensors to fresh memory. Where they happen to lie can change a time by several percent."""
 
 import inspect
+import math
 import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,6 +12,12 @@ import torch
 from .objects import closure_of, walk
 from .tensors import address_of
 
+# Old copies are kept up to this many bytes during a move, or the next copy would take the place of the last.
+_KEPT_BYTES = 64 * 2**20
+# CUDA's allocator keeps blocks over this size in a pool of their own, where no small spacer displaces them.
+_LARGE = {"cuda": 2**20}
+_ALIGNMENT, _MOST_SHIFT = 512, 2 * 2**20
+
 
 def held_by(fn: Callable[..., Any], arguments: object) -> list[torch.Tensor]:
     """Find a call's tensors: in its arguments, its modules and its closure."""
@@ -19,36 +26,81 @@ def held_by(fn: Callable[..., Any], arguments: object) -> list[torch.Tensor]:
 
 
 @contextmanager
-def reallocator(tensors: Iterable[torch.Tensor]) -> Iterator[Callable[[], None]]:
-    """Yield a function that moves the tensors, and put them back afterwards.
+def reallocator(tensors: Iterable[torch.Tensor], scratch: int = 0) -> Iterator[Callable[[], None]]:
+    """Yield a function that moves as many of the tensors as fit, and put them back afterwards.
 
     The objects stay the same, so nothing recompiles. The first memory stays alive, for whatever has its address.
+    `scratch` is the bytes that a call needs.
     """
-    tensors = list(tensors)
+    tensors = list({id(tensor): tensor for tensor in tensors}.values())
     # The views of a tensor that cannot move have to stay with it.
     fixed = {address_of(tensor) for tensor in tensors if not _movable(tensor)}
-    originals = {id(tensor): (tensor, tensor.data) for tensor in tensors if address_of(tensor) not in fixed}
+    moving = _fitting([tensor for tensor in tensors if address_of(tensor) not in fixed], scratch)
+    originals = [tensor.data for tensor in moving]
     luck = random.Random()
     spacers: list[torch.Tensor] = []
 
     def move() -> None:
-        copies: dict[int, torch.UntypedStorage] = {}
         earlier = spacers[:]
         spacers.clear()
-        for tensor, _ in originals.values():
-            storage = tensor.untyped_storage()
-            earlier.append(tensor.data)  # Or the next copy would take its place.
-            if storage.data_ptr() not in copies:
-                spacers.append(torch.empty(64 * luck.randrange(1, 1024), dtype=torch.uint8, device=tensor.device))
-                copies[storage.data_ptr()] = storage.clone()
-            moved = tensor.data.new_empty(0)
-            tensor.data = moved.set_(copies[storage.data_ptr()], tensor.storage_offset(), tensor.shape, tensor.stride())
+        kept: list[torch.UntypedStorage] = []
+        kept_bytes = 0
+        for views in _by_storage(moving):
+            if kept_bytes > _KEPT_BYTES:
+                kept, kept_bytes = [], 0
+            kept.append(views[0].untyped_storage())
+            kept_bytes += kept[-1].nbytes()
+            with suppress(torch.OutOfMemoryError):  # Another process may have taken the room.
+                spacers.append(torch.empty(64 * luck.randrange(1, 1024), dtype=torch.uint8, device=views[0].device))
+                copy = _copy_of(kept[-1], luck)
+                for view in views:
+                    view.data = view.data.new_empty(0).set_(copy, view.storage_offset(), view.shape, view.stride())
+        earlier.clear()
 
     try:
         yield move
     finally:
-        for tensor, data in originals.values():
+        for tensor, data in zip(moving, originals, strict=True):
             tensor.data = data
+
+
+def _by_storage(tensors: list[torch.Tensor]) -> list[list[torch.Tensor]]:
+    groups: dict[int, list[torch.Tensor]] = {}
+    for tensor in tensors:
+        groups.setdefault(tensor.untyped_storage().data_ptr(), []).append(tensor)
+    return list(groups.values())
+
+
+def _fitting(tensors: list[torch.Tensor], scratch: int) -> list[torch.Tensor]:
+    """Leave out the largest tensors, until the copies of the rest fit."""
+    room = {device: _room_on(device, scratch) for device in {tensor.device for tensor in tensors}}
+    chosen: set[int] = set()
+    for views in sorted(_by_storage(tensors), key=lambda views: views[0].untyped_storage().nbytes()):
+        room[views[0].device] -= views[0].untyped_storage().nbytes()
+        if room[views[0].device] >= 0:
+            chosen.update(map(id, views))
+    return [tensor for tensor in tensors if id(tensor) in chosen]
+
+
+def _room_on(device: torch.device, scratch: int) -> float:
+    """The gate's two sides share the device. Each needs its scratch, and during a move up to twice its copies."""
+    with suppress(AttributeError, RuntimeError):
+        free, _ = getattr(torch, device.type).mem_get_info(device)
+        return float(free - 2 * scratch) / 4
+    return math.inf
+
+
+def _copy_of(storage: torch.UntypedStorage, luck: random.Random) -> torch.UntypedStorage:
+    size = storage.nbytes()
+    if size <= _LARGE.get(storage.device.type, math.inf):
+        copy: torch.UntypedStorage = storage.clone()
+        return copy
+    # The allocator hands the same few blocks out again, so the copy starts at a random place within a larger one.
+    spare = min(size // 8, _MOST_SHIFT)
+    start = luck.randrange(0, spare, _ALIGNMENT)
+    copy = torch.empty(size + spare, dtype=torch.uint8, device=storage.device).untyped_storage()[start : start + size]
+    copy.copy_(storage)
+    return copy
 
 
 def _movable(tensor: torch.Tensor) -> bool:

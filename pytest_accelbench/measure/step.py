@@ -3,10 +3,11 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from ..backends.base import Backend
 from ..backends.work import Work
@@ -154,7 +155,7 @@ class Step:
     def work(self, *, eager: bool = False) -> Work:
         """Return the call as it is timed, once one has been made. With `eager`, it runs the function uncompiled."""
         fn, inputs, rewinder = self.fn if eager else self._compiled, self.inputs, self.rewinder
-        new = partial(Work, context=self._context, replayable=rewinder.replayable)
+        new = partial(Work, context=self._context, unreplayable=self._unreplayable())
         if self.mode.name == "bwd":
             return new(lambda: self._backward(self._roots), partial(self._prepare_backward, fn))
         if self.mode.name == "fwd_bwd":
@@ -162,6 +163,20 @@ class Step:
         if rewinder.idle and not (self.mode.precision.autocasts or self._finisher):
             return new(partial(fn, *inputs.args, **inputs.kwargs))
         return new(partial(self._forward, fn), None if rewinder.idle else self._prepare_forward)
+
+    def _unreplayable(self) -> str | None:
+        if not self.rewinder.replayable:
+            return "a graph cannot replay setup=, or the restoring of state that lives on the host"
+        if not all(group.get("capturable", True) for group in getattr(self._optimizer, "param_groups", ())):
+            return f"its {type(self._optimizer).__name__} was made without capturable=True"
+        if self._reduces_gradients:
+            return "DistributedDataParallel ties backward to the stream on which it was built"
+        return None
+
+    @cached_property
+    def _reduces_gradients(self) -> bool:
+        held = modules_in((self.fn, self.inputs.args, self.inputs.kwargs)) if self.mode.backward else ()
+        return any(isinstance(each, DistributedDataParallel) for _, module in held for each in module.modules())
 
     def _forward(self, fn: Callable[..., Any]) -> Any:
         # A real step casts its weights anew, even if the test has wrapped all our calls in one autocast.

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from .._compat.dynamo import compiled_calls_seen, compiled_code_of, compiles_on_demand
 from .._compat.inductor import cache_hits
+from .._compat.kernels import preparations_seen
 from ..backends.counters import Counters, of_kind
 from ..backends.work import Work
 from ..errors import AccelError
@@ -55,21 +56,27 @@ class WarmUp:
         self._coordination = coordination
         self._start, self._hits = recorder.read(), cache_hits()
         self._compiling: list[float] = []
-        self._shares = False
+        self._shares = self._has_compiled_graphs = False
+        #: Inductor has recorded a CUDA graph, which later calls replay.
+        self.has_recorded = False
 
     def call(self, function: Callable[[], object]) -> float | None:
-        """Make a call. Return its seconds if it was steady, or `None` if any rank compiled."""
-        mark, started = self._recorder.compile_mark(), time.perf_counter()
-        function()
-        seconds = time.perf_counter() - started
-        if self._coordination.agree(float(self._recorder.compile_mark() != mark)):
+        """Make a call. Return its seconds if it was steady, or `None` if any rank compiled, autotuned or recorded."""
+        with preparations_seen() as preparations:
+            mark, started = self._recorder.compile_mark(), time.perf_counter()
+            function()
+            seconds = time.perf_counter() - started
+        self.has_recorded |= "recording" in preparations
+        compiled = bool(self._coordination.agree(float(self._recorder.compile_mark() != mark)))
+        self._has_compiled_graphs |= compiled
+        if compiled or self._coordination.agree(float(bool(preparations))):
             self._compiling.append(seconds)
             return None
         return seconds
 
     @property
     def has_compiled(self) -> bool:
-        return bool(self._compiling) or self._shares
+        return self._has_compiled_graphs or self._shares
 
     @property
     def was_cached(self) -> bool:

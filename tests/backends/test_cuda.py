@@ -1,105 +1,128 @@
-"""The CUDA timers' logic against a stand-in for the driver, and on a real GPU where there is one."""
+"""The CUDA backend's names and flags, Triton's part in warm-up, and the timers on a real GPU where there is one."""
 
+import inspect
 import os
-from contextlib import contextmanager, nullcontext
-from types import SimpleNamespace
+import subprocess
+import sys
+from contextlib import ExitStack
 
 import pytest
 import torch
 
+from pytest_accelbench._compat import kernels
+from pytest_accelbench._util import patching
 from pytest_accelbench.backends import cuda
-from pytest_accelbench.backends.determinism import deterministic
-from pytest_accelbench.backends.work import Work
-from pytest_accelbench.errors import AccelError
+from pytest_accelbench.backends.determinism import deterministic, early_variables
 
 
-@pytest.fixture
-def gpu(monkeypatch):
-    """A host and a stream, each with a clock in milliseconds. The stream records kernels during a capture."""
-    state = SimpleNamespace(now=0.0, host=0.0, capturing=None, synchronized=False)
-
-    def synchronize():
-        state.host, state.synchronized = max(state.host, state.now), True
-
-    def launch(milliseconds, on_host=0.0):
-        state.synchronized = False
-        state.host += on_host
-        if state.capturing is None:
-            state.now = max(state.now, state.host) + milliseconds
-        else:
-            state.capturing.append(milliseconds)
-
-    class Event:
-        def __init__(self, enable_timing):
-            assert enable_timing
-
-        def record(self):
-            self.at = max(state.now, state.host)
-
-        def query(self):
-            return self.at <= state.host
-
-        def elapsed_time(self, end):
-            assert state.synchronized
-            return end.at - self.at
-
-    class Graph(list):
-        def replay(self):
-            launch(sum(self))
-
-        def pool(self):
-            return None
-
-    @contextmanager
-    def capture(graph, pool, stream):
-        state.capturing = graph
-        yield
-        state.capturing = None
-
-    stream = SimpleNamespace(wait_stream=lambda other: None)
-    names = {"Event": Event, "CUDAGraph": Graph, "graph": capture, "stream": nullcontext}
-    names |= {"Stream": lambda: stream, "current_stream": lambda: stream}
-    for name, value in {**names, "synchronize": synchronize, "_sleep": lambda cycles: launch(cycles / 2e6)}.items():
-        monkeypatch.setattr(torch.cuda, name, value)
-    state.launch = launch
-    return state
+@pytest.mark.parametrize(
+    ("hip", "variables", "names"),
+    [
+        (None, {}, ["0", "1"]),
+        (None, {"CUDA": "5, 2"}, ["5", "2"]),
+        (None, {"CUDA": "GPU-cc22,GPU-aa"}, ["2", "0"]),
+        (None, {"CUDA": "MIG-1,GPU-ff"}, ["MIG-1", "GPU-ff"]),
+        (None, {"HIP": "3,4", "ROCR": "5,6"}, ["0", "1"]),
+        ("6.4", {"ROCR": "5,6"}, ["5", "6"]),
+        ("6.4", {"ROCR": "5,6,GPU-bb11", "HIP": "2,0", "CUDA": "1,0"}, ["1", "5"]),
+        ("6.4", {"ROCR": "5,6", "CUDA": "1,0"}, ["6", "5"]),
+    ],
+)
+def test_a_gpu_has_one_name_however_it_is_chosen(monkeypatch, hip, variables, names):
+    monkeypatch.setattr(torch.version, "hip", hip)
+    monkeypatch.setattr(cuda.visible, "gpu_uuids", lambda: ["GPU-aa00", "GPU-bb11", "GPU-cc22"])
+    for prefix in ("CUDA", "HIP", "ROCR"):
+        monkeypatch.delenv(f"{prefix}_VISIBLE_DEVICES", raising=False)
+    for prefix, value in variables.items():
+        monkeypatch.setenv(f"{prefix}_VISIBLE_DEVICES", value)
+    assert [cuda.CudaBackend("cuda").resource(index) for index in range(2)] == [f"cuda-{name}" for name in names]
 
 
-def event_timer(gpu, *work):
-    return cuda._EventTimer(Work(*work), SimpleNamespace(zero_=lambda: gpu.launch(0.1)), lambda: gpu.host / 1000)
+@pytest.mark.skipif(not hasattr(torch.backends.cudnn, "conv"), reason="this torch has only the older switches")
+def test_fp32_overrides_an_inherited_tf32_and_leaves_it_inherited():
+    backends = torch.backends
+    owners = backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul
+    with ExitStack() as stack:
+        for owner, value in zip((*owners, backends), ["none", "tf32", "none", "none", "tf32"], strict=True):
+            stack.enter_context(patching.attribute(owner, "fp32_precision", value))
+        with cuda.CudaBackend("cuda").float32_matmuls(tf32=False):
+            assert [owner.fp32_precision for owner in owners] == ["ieee"] * 4
+        assert [owner.fp32_precision for owner in owners] == ["tf32"] * 4
+        backends.fp32_precision = "ieee"
+        assert [owner.fp32_precision for owner in owners] == ["ieee", "tf32", "ieee", "ieee"]
 
 
-def test_events_leave_out_the_flush_and_the_preparation(gpu):
-    timer = event_timer(gpu, lambda: gpu.launch(2), lambda: gpu.launch(30))
-    assert (timer(3), timer.flags()) == (pytest.approx(0.002), ())
+def test_only_cublas_needs_its_variable_before_the_first_test():
+    assert (early_variables("cuda"), early_variables("cpu")) == ({"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}, {})
 
 
-def test_events_leave_out_the_hosts_launches_and_say_when_they_take_longer(gpu):
-    delays = iter([1, 1, 9, 1, 1])  # The third outlasts its hold, and is made again.
-    timer = event_timer(gpu, lambda: [gpu.launch(0.01, on_host=each) for each in (1, next(delays))])
-    assert (timer(4), timer.flags()) == (pytest.approx(0.00002), ("host-bound",))
-    assert timer.host_time == pytest.approx(0.004)
+def test_nvml_and_triton_are_not_imported_ahead_of_need():
+    code = "import sys, torch; had = {*sys.modules}; import pytest_accelbench.execution.runner; print({*sys.modules} - had)"
+    imported = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert ("backends.cuda.nvml" in imported, "pynvml" in imported, "'triton" in imported) == (True, False, False)
 
 
-def test_a_call_that_waits_for_the_gpu_is_timed_with_its_gaps(gpu):
-    timer = event_timer(gpu, lambda: (gpu.launch(2), torch.cuda.synchronize(), gpu.launch(2, on_host=1)))
-    assert (timer(3), timer.flags()) == (pytest.approx(0.005), ("blocking",))
+def test_tritons_autotuning_is_warm_up_and_compile_time(run):
+    pytest.importorskip("triton")
+    run(
+        """
+        import types, triton
+        from triton.runtime.autotuner import Autotuner
+        def test_a(accelbench, monkeypatch):
+            monkeypatch.setattr("pytest_accelbench.measure.warmup.time", types.SimpleNamespace(perf_counter=scripted.clock))
+            kernel = types.SimpleNamespace(fn=test_a, run=lambda *args, **kwargs: None)
+            configs = [triton.Config({"BLOCK": size}) for size in (1, 2)]
+            tuned = Autotuner(kernel, ["n"], configs, ["n"], None, None, do_bench=lambda call, quantiles: spend(1) or [1] * 3)
+            sizes = iter([1, 2])
+            assert accelbench(lambda: tuned.run(next(sizes, 2))).compile_time == pytest.approx(4)
+    """,
+        "--accel=cpu",
+    ).passes(1)
 
 
-@pytest.mark.parametrize("prepared", [False, True])
-def test_a_graph_is_timed_for_each_call(gpu, prepared):
-    timer = cuda._graph_timer(Work(lambda: gpu.launch(2), (lambda: gpu.launch(30)) if prepared else None))
-    assert [timer(5), timer(5), timer(1)] == pytest.approx([0.002] * 3)
+def test_triton_calls_its_hooks_only_to_compile():
+    jit = pytest.importorskip("triton.runtime.jit").JITFunction
+    callers = {
+        name
+        for name, each in vars(jit).items()
+        if inspect.isfunction(each) and "._call_hook(" in inspect.getsource(each)
+    }
+    if callers != {"_do_compile"}:  # An older Triton compiles within `run`.
+        assert callers == {"run"}
+        assert "_call_hook" not in inspect.getsource(jit.run).partition("if kernel is None:")[0]
+    with kernels.preparations_seen() as seen, pytest.raises(TypeError):
+        jit._call_hook()
+    assert seen == {"jit"}
 
 
-def test_a_graph_refuses_a_setup():
-    with pytest.raises(AccelError, match="cannot replay setup="):
-        cuda._graph_timer(Work(int, replayable=False))
-
-
-def test_leases_name_the_physical_device(monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 2")
-    assert [cuda.CudaBackend("cuda").resource(index) for index in range(2)] == ["cuda-5", "cuda-2"]
+def test_inductors_recording_call_is_warm_up(run):
+    run(
+        """
+        import dataclasses, types
+        from pytest_accelbench.measure.sampling import sample
+        from torch._inductor.cudagraph_trees import CUDAGraphTreeManager as Manager
+        def test_a(accelbench, monkeypatch):
+            monkeypatch.setattr("pytest_accelbench.measure.warmup.time", types.SimpleNamespace(perf_counter=scripted.clock))
+            monkeypatch.setattr(Manager, "record_function", lambda: spend(3))
+            calls = []
+            def replayed(x):
+                spend(0.5)
+                calls.append(x.data_ptr())
+                if len(calls) == 2:
+                    Manager.record_function()
+                return x + 1
+            def directed(targets, *settings):
+                targets[0].reallocate()
+                assert "Inductor replays" in targets[0].work().unreplayable
+                return sample(targets, *settings)
+            context = accelbench._context
+            context.coordination = dataclasses.replace(context.coordination, directed=directed)
+            measured = accelbench(replayed, torch.ones(2))
+            assert len(set(calls)) == 1
+            assert (measured.compile_time, measured.peak_memory) == (pytest.approx(3), None)
+    """,
+        "--accel=cpu",
+    ).passes(1)
 
 
 def test_cudas_flags_are_set_and_put_back(monkeypatch):

@@ -1,7 +1,19 @@
+import itertools
 import json
+from unittest import mock
 
+import pytest
 import torch
+from torch.autograd import DeviceType
+from torch.autograd.profiler_util import FunctionEvent
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils.flop_counter import flop_registry
 
+from pytest_accelbench.backends.base import Backend
+from pytest_accelbench.backends.work import Work
+from pytest_accelbench.measure import reallocation
+from pytest_accelbench.measure.operators import OperatorCounter
+from pytest_accelbench.measure.profiles import own_times
 from pytest_accelbench.measure.reallocation import held_by, reallocator
 
 
@@ -77,6 +89,88 @@ def test_reallocating_moves_memory_and_keeps_values_strides_and_sharing():
             assert (each.stride(), each.tolist()) == (stride, values)
         assert view.data_ptr() == x.data_ptr()
     assert [each.data_ptr() for each in tensors] == [address for address, _, _ in before]
+
+
+def test_a_move_holds_few_old_copies_at_once(monkeypatch):
+    monkeypatch.setattr(reallocation, "_KEPT_BYTES", 0)
+    tensors, alive, most = [torch.ones(256) for _ in range(8)], [], []
+    copy_of = reallocation._copy_of
+
+    def counted(*args):
+        alive.append(StorageWeakRef(copy := copy_of(*args)))
+        most.append(sum(not each.expired() for each in alive))
+        return copy
+
+    monkeypatch.setattr(reallocation, "_copy_of", counted)
+    with reallocator(tensors) as move:
+        move()
+        move()
+    assert max(most) == 9
+
+
+@pytest.mark.parametrize(("free", "scratch", "moved"), [(10**6, 0, 3), (10**5, 0, 2), (10**5, 45_000, 1), (0, 0, 0)])
+def test_only_what_fits_is_moved(monkeypatch, free, scratch, moved):
+    monkeypatch.setattr(torch.cpu, "mem_get_info", lambda device: (free, 10**9), raising=False)
+    tensors = [torch.ones(size, dtype=torch.uint8) for size in (10**5, 10**4, 10**3)]
+    before = [each.data_ptr() for each in tensors]
+    with reallocator(tensors, scratch) as move:
+        move()
+        assert [each.data_ptr() not in before for each in tensors] == [False] * (3 - moved) + [True] * moved
+
+
+def test_a_tensor_stays_if_its_copy_runs_out_of_memory(monkeypatch):
+    monkeypatch.setattr(reallocation, "_copy_of", mock.Mock(side_effect=torch.OutOfMemoryError))
+    address = (x := torch.ones(4)).data_ptr()
+    with reallocator([x]) as move:
+        move()
+        assert x.data_ptr() == address
+
+
+def test_a_large_tensor_gets_new_addresses_from_an_allocator_that_reuses_its_blocks(monkeypatch):
+    monkeypatch.setitem(reallocation._LARGE, "cpu", reallocation._LARGE["cuda"])
+    x, addresses = torch.arange(2.0**19), set()
+    view, empty, blocks = x[5::2], torch.empty, itertools.cycle([bytearray(2**22), bytearray(2**22)])
+
+    def from_two_blocks(size, **options):
+        return torch.frombuffer(next(blocks), dtype=torch.uint8, count=size) if size > 2**20 else empty(size, **options)
+
+    monkeypatch.setattr(torch, "empty", from_two_blocks)
+    monkeypatch.setattr(
+        torch.UntypedStorage, "clone", lambda old: from_two_blocks(old.nbytes()).untyped_storage().copy_(old)
+    )
+    with reallocator([x, view]) as move:
+        for _ in range(20):
+            move()
+            addresses.add(x.data_ptr())
+        assert torch.equal(x, torch.arange(2.0**19))
+        assert (view.data_ptr(), view.storage_offset()) == (x.data_ptr() + 20, 5)
+    assert len(addresses) > 10
+
+
+def test_a_kernel_counts_once_and_the_hosts_waits_not_at_all():
+    def event(name, microseconds, device=DeviceType.CPU, kernels=(), **more):
+        made = FunctionEvent(0, name, 0, 0, microseconds, device_type=device, use_device="cuda", **more)
+        for kernel, duration in kernels:
+            made.append_kernel(kernel, 0, duration)
+        return made
+
+    events = [
+        event("(outside operators)", 900, kernels=[("triton_add", 7)], is_user_annotation=True),
+        event("(outside operators)", 200, DeviceType.CUDA, is_user_annotation=True),
+        event("aten::mm", 20, kernels=[("gemm", 100)]),
+        event("cudaDeviceSynchronize", 800),
+        *(event(*each, DeviceType.CUDA) for each in [("gemm", 100), ("triton_add", 7), ("replayed", 3)]),
+    ]
+    assert own_times(events) == {"aten::mm": 100, "triton_add": 7, "replayed": 3}
+
+
+@pytest.mark.skipif(torch.__version__ < "2.13", reason="an older torch has out_dtype only on a GPU")
+def test_products_with_an_out_dtype_are_counted_and_a_failing_formula_is_unknown(monkeypatch):
+    x = torch.ones(2, 2, dtype=torch.bfloat16, device="meta")
+    work = Work(lambda: (torch.addmm(x, x, x, out_dtype=torch.float32), torch.mm(x, x, out_dtype=torch.float32)))
+    assert OperatorCounter(work, Backend("meta")).flops == 32
+    monkeypatch.setitem(flop_registry, torch.ops.aten.mm, mock.Mock(side_effect=RuntimeError))
+    assert OperatorCounter(work, Backend("meta")).flops is None
 
 
 def test_sparse_operands_get_no_dense_flops(run):

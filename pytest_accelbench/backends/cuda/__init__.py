@@ -1,0 +1,79 @@
+"""CUDA and ROCm."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..._compat.torch import fp32_precisions_restored
+from ..base import Backend
+from ..work import Clock, Timer, Work
+from . import nvml
+from .events import EventTimer
+from .graphs import graph_timer
+from .visible import host_index
+
+DEVICE_FILES = Path("/dev")
+_FLUSH_BYTES = 256 * 2**20  # Larger than any L2 cache.
+
+
+class CudaBackend(Backend):
+    falls_back = False
+    timers = ("events", "cudagraph", "wall")
+
+    def count(self) -> int:
+        return torch.cuda.device_count()  # Unlike is_available(), it does not initialise the driver.
+
+    def missing(self) -> str | None:
+        if self.count() or not self.is_expected():
+            return super().missing()
+        if not torch.backends.cuda.is_built():
+            return f"there is an NVIDIA GPU, but torch {torch.__version__} is built without CUDA; install a CUDA build"
+        return (
+            f"there is an NVIDIA GPU, but torch {torch.__version__} cannot see it; check CUDA_VISIBLE_DEVICES, and "
+            f"that nvidia-smi shows a driver for CUDA {torch.version.cuda}"
+        )
+
+    def is_expected(self) -> bool:
+        return os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1") and any(DEVICE_FILES.glob("nvidia[0-9]*"))
+
+    def resource(self, index: int) -> str:
+        return f"cuda-{host_index(index)}"
+
+    def cache_size(self) -> int | None:
+        return getattr(torch.cuda.get_device_properties(self.device), "L2_cache_size", None)
+
+    def versions(self) -> dict[str, str]:
+        return {**super().versions(), "cuda": str(torch.version.cuda or torch.version.hip)}
+
+    @contextmanager
+    def float32_matmuls(self, *, tf32: bool) -> Iterator[None]:
+        cudnn: Any = torch.backends.cudnn  # Convolutions have a switch of their own, which is on by default.
+        older = True
+        with suppress(RuntimeError):
+            older = cudnn.allow_tf32
+        with fp32_precisions_restored("cudnn.conv", "cudnn.rnn"), super().float32_matmuls(tf32=tf32):
+            cudnn.allow_tf32 = tf32
+            if hasattr(cudnn, "conv"):  # Turned off, that switch leaves them to `torch.backends.fp32_precision`.
+                cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "tf32" if tf32 else "ieee"
+            try:
+                yield
+            finally:
+                cudnn.allow_tf32 = older
+
+    def timer(self, name: str, work: Work, clock: Callable[[], float]) -> Timer:
+        if name == "events":
+            return EventTimer(work, self.device, self.cache_flusher())
+        if name == "cudagraph":
+            return graph_timer(work, self.device, self.is_out_of_memory)
+        return super().timer(name, work, clock)
+
+    def cache_flusher(self) -> Callable[[], object]:
+        return torch.empty(_FLUSH_BYTES, dtype=torch.int8, device=self.device).zero_
+
+    def clock_reader(self) -> Callable[[], Clock | None]:
+        uuid = None if torch.version.hip else getattr(torch.cuda.get_device_properties(self.device), "uuid", None)
+        return (uuid and nvml.clock_reader(str(uuid))) or (lambda: None)

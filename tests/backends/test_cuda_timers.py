@@ -1,0 +1,252 @@
+"""The CUDA timers against a stand-in for the driver."""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import Condition
+
+import fakecuda
+import pytest
+import torch
+
+from pytest_accelbench.backends.work import Work
+from pytest_accelbench.errors import Unsupported
+
+MS = 1e-3
+ON_THE_STAND_IN = "-p", "fakecuda", "--accel=fakecuda"
+
+
+@pytest.fixture
+def gpu():
+    with fakecuda.installed() as driver:
+        yield driver
+
+
+def timer_of(name, *work, device="cuda:0", **more):
+    return fakecuda.Backend(device).timer(name, Work(*work, **more), None)
+
+
+def on_a_side_stream(gpu, *, forks, joins):
+    """Return a call of 2 ms on another stream, and then 1 ms on the current one."""
+    side = torch.cuda.Stream()
+
+    def call():
+        if forks:
+            side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            gpu.launch(2 * MS)
+        if joins:
+            torch.cuda.current_stream().wait_stream(side)
+        gpu.launch(MS)
+
+    return call
+
+
+def test_events_leave_out_the_flush_and_the_preparation(gpu):
+    timer = timer_of("events", lambda: gpu.launch(2 * MS), lambda: gpu.launch(30 * MS))
+    assert (timer(3), timer.flags()) == (pytest.approx(2 * MS), ())
+
+
+def test_events_leave_out_the_hosts_launches_and_say_when_they_take_longer(gpu):
+    delays = itertools.repeat(1)
+    timer = timer_of("events", lambda: [gpu.launch(1e-5, on_host=each * MS) for each in (1, next(delays))])
+    timer(1)
+    delays = iter([1, 1, 9, 1, 1])  # The third outlasts its hold, and is made again.
+    assert (timer(4), timer.flags()) == (pytest.approx(2e-5), ("host-bound",))
+    assert timer.host_time == pytest.approx(4 * MS)
+
+
+def test_a_call_that_waits_for_the_gpu_is_timed_with_its_gaps(gpu):
+    def call():
+        gpu.launch(2 * MS)
+        gpu.item()
+        gpu.launch(2 * MS, on_host=MS)
+
+    timer = timer_of("events", call, lambda: gpu.launch(30 * MS))
+    assert (timer(3), timer.flags()) == (pytest.approx(5 * MS + fakecuda.WAIT), ("blocking",))
+    assert timer.host_time == 0  # The gate would count the wait for the preparation.
+
+
+def test_a_call_that_fills_the_queue_is_blocking(gpu):
+    timer = timer_of("events", lambda: [gpu.launch(1e-5, on_host=1e-6) for _ in range(2 * fakecuda.QUEUE_DEPTH)])
+    assert (timer(1), timer.flags()) == (pytest.approx(2e-5 * fakecuda.QUEUE_DEPTH), ("blocking",))
+
+
+def test_a_call_that_begins_to_wait_later_is_blocking_too(gpu):
+    calls = itertools.count()
+    timer = timer_of("events", lambda: (gpu.launch(MS), next(calls) > 3 and gpu.item()))
+    timer(20)
+    assert timer.flags() == ("blocking",)
+
+
+@pytest.mark.parametrize(("forks", "joins"), list(itertools.product([True, False], repeat=2)))
+def test_events_time_work_on_a_side_stream(gpu, forks, joins):
+    timer = timer_of("events", on_a_side_stream(gpu, forks=forks, joins=joins))
+    assert timer(2) == pytest.approx((3 if joins else 2) * MS, abs=2 * fakecuda.WAIT)
+    assert timer.flags() == (() if forks and joins else ("side stream",))
+
+
+def test_one_slow_wait_is_not_taken_for_a_side_stream(gpu, monkeypatch):
+    stream, stalls = gpu.current_stream(), iter([50 * MS])
+    monkeypatch.setattr(stream, "synchronize", lambda: gpu.wait_until(stream.done + next(stalls, 0)))
+    timer = timer_of("events", lambda: gpu.launch(MS))
+    assert (timer(1), timer.flags(), list(stalls)) == (pytest.approx(MS), (), [])
+
+
+@pytest.mark.parametrize("name", ["events", "cudagraph"])
+def test_the_cases_gpu_is_timed_whichever_is_current(gpu, name):
+    def call():
+        with torch.cuda.device(torch.device("cuda:1")):  # As an operator follows its tensors.
+            gpu.launch(2 * MS)
+
+    assert timer_of(name, call, device="cuda:1")(2) == pytest.approx(2 * MS)
+    assert gpu.device == 0
+
+
+def test_ranks_make_the_same_calls_when_one_outlasts_its_hold(gpu):
+    turn, votes, calls = Condition(), ([], []), [0, 0]
+
+    def agree(rank, value):
+        votes[rank].append(value)
+        turn.notify()
+        at = len(votes[rank])
+        assert turn.wait_for(lambda: len(votes[1 - rank]) >= at, timeout=60), "deadlock"
+        gpu.device = rank
+        return max(each[at - 1] for each in votes)
+
+    def call(rank):
+        calls[rank] += 1
+        gpu.launch(MS, on_host=9 * MS if (rank, calls[rank]) == (1, 4) else 0)
+
+    def sample(rank):
+        with turn:  # The ranks share the stand-in, so they run in turn.
+            return timer_of("events", partial(call, rank), device=f"cuda:{rank}", agree=partial(agree, rank))(4)
+
+    with ThreadPoolExecutor(2) as ranks:
+        assert list(ranks.map(sample, range(2))) == pytest.approx([MS, MS])
+    assert calls == [7, 7]
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_a_graph_is_timed_for_each_call_without_its_launch(gpu, prepared):
+    timer = timer_of("cudagraph", lambda: gpu.launch(2 * MS), (lambda: gpu.launch(30 * MS)) if prepared else None)
+    assert [timer(5), timer(5), timer(1)] == pytest.approx([2 * MS] * 3)
+
+
+def test_a_wait_is_found_before_it_spoils_a_capture(gpu):
+    with pytest.raises(Unsupported, match=r"waits for the GPU.*test_cuda_timers.py:\d+"):
+        timer_of("cudagraph", lambda: gpu.item())
+    assert (gpu.failed_captures, gpu.sync_debug_mode) == (0, 0)
+
+
+def test_a_failed_capture_leaves_nothing_behind(gpu):
+    before = gpu.current_stream()
+    with pytest.raises(Unsupported, match=r"\(CUDA error: operation not permitted when stream is capturing\)"):
+        timer_of("cudagraph", torch.cuda.synchronize)
+    assert (gpu.current_stream(), gpu.open_pools, gpu.generator_is_capturing) == (before, set(), False)
+
+
+def test_a_capture_that_runs_out_of_memory_is_no_skip(gpu):
+    def call():
+        if gpu.capture:
+            raise torch.OutOfMemoryError
+
+    with pytest.raises(torch.OutOfMemoryError):
+        timer_of("cudagraph", call)
+
+
+@pytest.mark.parametrize(("forks", "joins"), list(itertools.product([True, False], repeat=2)))
+def test_a_graph_has_a_side_streams_work_or_is_refused(gpu, forks, joins):
+    call = on_a_side_stream(gpu, forks=forks, joins=joins)
+    if forks and joins:
+        assert timer_of("cudagraph", call)(1) == pytest.approx(3 * MS)
+    else:
+        with pytest.raises(Unsupported, match="capture failed" if joins else "running on another stream"):
+            timer_of("cudagraph", call)
+
+
+def test_what_a_graph_cannot_replay_is_skipped_with_the_reason(run):
+    source = """
+        import fakecuda
+        from torch.nn.parallel import DistributedDataParallel
+        class Layer(torch.nn.Linear):
+            def forward(self, x):
+                fakecuda.driver.launch(1e-3)
+                return super().forward(x)
+        x = torch.ones(2, 2)
+        training = pytest.mark.accel(mode="fwd_bwd")
+        def test_setup(accelbench): accelbench.using(setup=lambda: ((x,), {}))(Layer(2, 2))
+        def test_item(accelbench): accelbench(lambda: fakecuda.driver.item())
+        @training
+        def test_adamw(accelbench): accelbench.using(optimizer=torch.optim.AdamW)(Layer(2, 2), x)
+        @training
+        def test_sgd(accelbench):
+            assert accelbench.using(optimizer=torch.optim.SGD)(Layer(2, 2), x).median == pytest.approx(1e-3)
+        @training
+        def test_ddp(accelbench, process_group):
+            accelbench(DistributedDataParallel(Layer(2, 2)), x)
+        def test_compared(accelbench):
+            launch, item = lambda: fakecuda.driver.launch(1e-3), lambda: fakecuda.driver.item()
+            assert list(accelbench.using(check=False).compare({"waits": item, "queues": launch})) == ["queues"]
+    """
+    ran = run(source, *ON_THE_STAND_IN, "--accel-timer=cudagraph")
+    reasons = {name.partition("[")[0]: text for name, (outcome, text) in ran.tests.items() if outcome == "skipped"}
+    wanted = {
+        "test_setup": "setup=",
+        "test_item": ".item()",
+        "test_adamw": "capturable=True",
+        "test_ddp": "Distributed",
+    }
+    assert (ran.status, reasons.keys()) == (0, wanted.keys()), ran.output
+    assert all(phrase in reasons[name] for name, phrase in wanted.items()), reasons
+    assert "::waits was skipped: The cudagraph timer cannot" in ran.prose
+
+
+def test_a_captured_backward_has_no_node_from_another_stream(run):
+    source = """
+        import collections, fakecuda
+        def nodes(node):
+            return [node, *(each for child, _ in node.next_functions if child for each in nodes(child))]
+        @pytest.mark.accel(mode=["bwd", "fwd_bwd"])
+        @pytest.mark.parametrize("changes", [False, True])
+        @pytest.mark.parametrize("holder", [list, lambda items: collections.UserDict(enumerate(items))])
+        def test_a(accelbench, changes, holder):
+            def call(batch, layer):
+                gpu, x = fakecuda.driver, batch[0]
+                output = layer(x.mul_(2) if changes else x)
+                output.register_hook(lambda _: gpu.launch(1e-3))
+                for node in nodes(output.grad_fn):  # Backward runs each on the stream on which it was made.
+                    gpu.current_stream().wait_stream(node.metadata.setdefault("stream", gpu.current_stream()))
+                return output
+            assert accelbench(call, holder([torch.ones(2, 2)]), torch.nn.Linear(2, 2)).median == pytest.approx(1e-3)
+    """
+    run(source, *ON_THE_STAND_IN, "--accel-timer=cudagraph").passes(8)
+
+
+def test_ranks_that_meet_before_each_call_are_skipped_and_a_lone_call_is_timed(run):
+    source = """
+        import dataclasses, fakecuda
+        @pytest.mark.accel(mode=["fwd", "bwd"])
+        def test_a(accelbench):
+            context = accelbench._context
+            context.coordination = dataclasses.replace(context.coordination, slowest=float)
+            accelbench(lambda x: fakecuda.driver.launch(1e-3) or x * 2, torch.ones(2))
+    """
+    (forward, _), (backward, reason) = run(source, *ON_THE_STAND_IN, "--accel-timer=cudagraph").tests.values()
+    assert (forward, backward, "ranks meet on the host" in reason) == ("passed", "skipped", True)
+
+
+def test_the_events_timer_keeps_its_flags_when_the_gate_moves_the_inputs(run):
+    source = """
+        import dataclasses, fakecuda
+        from pytest_accelbench.measure.sampling import sample
+        def directed(targets, *settings):
+            timings = sample(targets, *settings)
+            targets[0].reallocate()
+            return timings
+        def test_a(accelbench):
+            context = accelbench._context
+            context.coordination = dataclasses.replace(context.coordination, directed=directed)
+            assert "host-bound" in accelbench(lambda: fakecuda.driver.launch(1e-3, on_host=2e-3)).flags
+    """
+    run(source, *ON_THE_STAND_IN).passes(1)
