@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any
 
 import torch
-from torch.autograd import DeviceType
+from torch.profiler import DeviceType
 
 from ..backends.base import Backend
 from ..backends.work import Work, profiling
