@@ -24,7 +24,7 @@ from .pairs import Pairs
 from .progress import Progress
 from .provenance import Provenance
 from .second_chance import base_with_tests
-from .trees import Tree
+from .trees import ABSENT, Tree
 
 NOTHING_COMPARED = (
     "The gate failed: nothing was compared. This is not a regression. "
@@ -56,11 +56,14 @@ class Comparison:
     versions: Sequence[str]
     #: The base selects no benchmark, and collects without error.
     base_is_empty: bool
+    #: The base's submodules that this clone does not have.
+    absent: Sequence[str] = ()
 
     def notes(self) -> list[str]:
         """Return what a reader should know about how the trees were run."""
         topics = {
             "the base ran with": self.versions,
+            ABSENT: self.absent,
             "lent to the base, as nothing that makes them has changed:": self.lent,
             "none of the changed files was loaded by these benchmarks:": self.unloaded,
         }
@@ -121,6 +124,7 @@ def compare(
         unloaded,
         _other_versions(collected),
         base_is_empty=not (at_base.benchmarks or at_base.errors),
+        absent=base.absent,
     )
 
 

@@ -100,6 +100,8 @@ class Gate:
                 base, label=f"{base.label}, in {options.gate_python}", python=options.gate_python
             )
         say(config, f"accel-gate: comparing the working tree with {base.label}")
+        if base.absent:  # Now, since the base may not start without them.
+            say(config, f"accel-gate: {trees.ABSENT} {', '.join(base.absent)}")
         if command := options.gate_setup:
             say(config, f"accel-gate: building the base: {command}")
             trees.set_up(command, base.path / config.rootpath.resolve().relative_to(head.path), partial(say, config))

@@ -15,6 +15,7 @@ from .._util.units import split_list
 from ..errors import CannotCompare
 
 _WORKING_TREE = "the working tree"
+ABSENT = "empty in the base, as the working tree no longer has these submodules:"
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Tree:
     is_ours: bool = False
     #: The Python, or environment, that runs it. The default is the one that runs the gate.
     python: str | None = None
+    #: The paths of its submodules that are empty, though the working tree has not left them out.
+    absent: tuple[str, ...] = ()
 
     def top_level_names(self) -> set[str]:
         """Return the names of the project's folder, and of the modules and packages that are in no package."""
@@ -99,11 +102,12 @@ def checked_out(top: Path, commit: str) -> Iterator[Tree]:
         tree = scratch / "tree" / top.name
         try:
             commit = git(top, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
-            _export(top, commit, tree, scratch / "index")
+            absent = tuple(_export(top, commit, tree, scratch / "index"))
         except GitFailed as error:
             raise CannotCompare(f"The files of {commit[:10]} could not be read: {error}") from None
         files = (os.path.join(folder, name) for folder, _, names in os.walk(tree) for name in names)
-        yield Tree(tree, commit[:10], frozenset(os.path.relpath(file, tree) for file in files), is_ours=True)
+        names = frozenset(os.path.relpath(file, tree) for file in files)
+        yield Tree(tree, commit[:10], names, is_ours=True, absent=absent)
 
 
 def in_place(directory: Path, label: str) -> Tree:
@@ -180,16 +184,51 @@ def _merge_base(top: Path, commit: str, ref: str) -> str:
         raise CannotCompare(f"HEAD and {ref} have no commit in common. Pass another ref, or a directory.") from None
 
 
-def _export(repository: Path, commit: str, target: Path, index: Path) -> None:
-    """Write out a commit through an index of our own. `git archive` would drop what is marked export-ignore."""
+def _export(repository: Path, commit: str, target: Path, index: Path) -> list[str]:
+    """Write out a commit through an index of our own. `git archive` would drop what is marked export-ignore.
+
+    Return the submodules that have since been moved or removed, and whose files are not to be found.
+    """
     target.mkdir(parents=True, exist_ok=True)
+    _fetch_missing_files(repository, commit)
     whole = ("-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false", "-c", "core.fsmonitor=false")
     git(repository, *whole, "read-tree", "--no-recurse-submodules", commit, index=index)
     git(repository, *whole, "checkout-index", "--all", "--force", f"--prefix={target}/", index=index)
-    for entry in git(repository, "ls-tree", "-r", "-z", commit).split("\0"):
-        details, _, path = entry.partition("\t")
-        if details.startswith("160000") and (repository / path / ".git").exists():
-            _export(repository / path, details.split()[2], target / path, index)
+    wanted, absent = _submodules(repository, index), []
+    current = _submodules(repository, None) if wanted else {}
+    for path, pinned in wanted.items():
+        homes = [path] if path in current else list(current)  # One that has moved may be any of them.
+        present = [repository / home for home in homes if (repository / home / ".git").exists()]
+        if home := next((each for each in present if _has_commit(each, pinned)), None):
+            absent += [f"{path}/{inner}" for inner in _export(home, pinned, target / path, index)]
+        elif path not in current:
+            absent.append(path)
+        elif present:
+            raise GitFailed(
+                f"the submodule {path} lacks its commit {pinned[:10]}. Run: git -C {path} fetch origin {pinned}"
+            )
+    return absent
+
+
+def _fetch_missing_files(repository: Path, commit: str) -> None:
+    """A blobless clone would fetch each file as it is written out. For a diff, git fetches them all at once."""
+    if git(repository, "rev-list", "--objects", "--no-walk", "--missing=print", "--quiet", commit):
+        nothing = git(repository, "hash-object", "-t", "tree", "--stdin")
+        git(repository, "diff-tree", "-r", "--shortstat", nothing, commit)
+
+
+def _submodules(repository: Path, index: Path | None) -> dict[str, str]:
+    """Return the commit of each submodule in an index, by its path."""
+    entries = (entry.partition("\t") for entry in git(repository, "ls-files", "-z", "--stage", index=index).split("\0"))
+    return {path: details.split()[1] for details, _, path in entries if details.startswith("160000")}
+
+
+def _has_commit(repository: Path, commit: str) -> bool:
+    try:
+        git(repository, "cat-file", "-e", commit)
+    except GitFailed:
+        return False
+    return True
 
 
 def set_up(command: str, directory: Path, show: Callable[[str], None]) -> None:

@@ -1,11 +1,13 @@
 """Whatever goes wrong, the message cannot be taken for a regression, and nothing is left behind."""
 
+import os
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -27,6 +29,11 @@ def test_a_shallow_clone_is_told_what_to_fetch(simple, tmp_path):
     simple.gate(ref="origin/main", cwd=clone).refuses("too shallow to hold the merge base", command)
     simple.git(*command.split()[1:], cwd=clone)
     simple.gate(ref="origin/main", cwd=clone).passes(1)
+
+
+def test_windows_is_refused(simple, monkeypatch):
+    monkeypatch.setattr("pytest_accelbench.plugin.os", SimpleNamespace(name="nt", environ=os.environ))
+    simple.gate().refuses("needs Linux or macOS")
 
 
 def test_no_git_program(simple, monkeypatch):
