@@ -60,7 +60,10 @@ class Reference:
         with ExitStack() as stack:
             stack.enter_context(self.mode.backend.meter.unseen())
             stack.enter_context(force_eager())
-            fn, placed = placer((self.fn, arguments))
+            given = self.fn, arguments
+            if precision == "fp64" and backend.device_type == "cpu" != self.mode.backend.device_type:
+                given = Placer(backend.device, None)(given)  # Placing casts first, and the device may have no float64.
+            fn, placed = placer(given)
             backend.wait((fn, placed))  # On XLA, a copy has no memory of its own until then.
             fresh = (lambda: placed) if self.has_setup else None
             step = Step(fn, fn, Inputs(fn, placed, fresh, differentiate=mode.backward), mode)

@@ -50,6 +50,35 @@ def test_the_right_ops_raise_no_alarm_at_lower_precision(run):
     run(None, "--pyargs", ops.__name__, "-m", "fwd_bwd", *flags).passes(24)
 
 
+def test_kl_divs_gradient_is_checked_in_float16(run, pytester, monkeypatch):
+    monkeypatch.setenv("WRONG", "gradient")
+    pytester.makepyfile(wrong=WRONG.replace("1.1", "1.02"))
+    pytester.syspathinsert()
+    flags = "-m", "bwd", "--accel-precision=amp_fp16", "--accel-compile=eager", "--benchmark-disable"
+    run(None, "--pyargs", f"{ops.__name__}.test_kl_div", *flags).passes(1)
+    run(None, "--pyargs", f"{ops.__name__}.test_kl_div", *flags, "-p", "wrong").fails("test_kl_div", "the gradient of")
+
+
+def test_moco_is_skipped_on_mps(run, pytester):
+    stand_in = """
+        import contextlib, torch
+        from pytest_accelbench.backends.cpu import CpuBackend
+        class Mps(CpuBackend):
+            @contextlib.contextmanager
+            def opened(self, index):
+                self.device = torch.device("mps")
+                yield
+        def pytest_accel_backends():
+            mps = Mps("mps")
+            mps.device_type = "cpu"
+            return [mps]
+    """
+    pytester.makepyfile(stand_in=stand_in)
+    pytester.syspathinsert()
+    ran = run(None, "--pyargs", "pytest_accelbench.suite.models.test_moco", "-p", "stand_in", "--accel=mps")
+    assert (ran.status, list(ran.outcomes().values())) == (0, ["skipped"] * 4)
+
+
 @pytest.mark.slow
 def test_compiled_cases_pass_with_inductor(run):
     run(None, *SUITE, "-k", "(geglu or moco) and inductor and fwd_bwd", "--accel-verify", fresh=True).passes(2)

@@ -66,8 +66,14 @@ def contrastive_loss(logits: Tensor) -> Tensor:
     return -logits.log_softmax(1)[:, 0].mean()
 
 
+@pytest.fixture
+def _can_gather(device: torch.device) -> None:
+    if device.type == "mps":
+        pytest.skip("torch has no all-gather for mps")
+
+
 @pytest.mark.accel(mode=["fwd", "fwd_bwd"], compile=["eager", "default"])
-@pytest.mark.usefixtures("process_group")
+@pytest.mark.usefixtures("_can_gather", "process_group")
 def test_moco(accelbench: AccelBench, precision: Precision) -> None:
     config, training = CONFIGS[accelbench.case.size], accelbench.case.mode == "fwd_bwd"
     moco = accelbench.build(lambda: MoCo(config), on_device=True).train(training)
