@@ -11,6 +11,7 @@ import torch
 from typing_extensions import Self
 
 from .._compat.torch import accelerator_type, fp32_precisions_restored
+from .._util import shortages
 from .._util.host import host_cache_size
 from ..errors import AccelError
 from .counters import Meter
@@ -19,7 +20,6 @@ from .sharding import DTensorSharding, Sharding
 from .work import Timer, Work, wall_timer
 
 HOST = "cpu"
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "resource_exhausted", "resource exhausted")
 
 
 class Backend:
@@ -44,6 +44,8 @@ class Backend:
     default_compiler = "inductor"
     #: What `auto` precision means for `fwd`, and for the backward modes.
     auto_precision = ("bf16", "amp")
+    #: Where `peak_memory` comes from, if it is not measured as the call runs. Reports say so.
+    memory_source: str | None = None
     #: Ranks for an `spmd` test; `None` is one for each device.
     default_ranks: int | None = None
 
@@ -131,8 +133,11 @@ class Backend:
 
     @cached_property
     def _synchronize(self) -> Callable[[], object]:
-        with suppress(RuntimeError):  # Until a device is used, torch.accelerator only pretends to wait for it.
+        try:  # Until a device is used, torch.accelerator only pretends to wait for it.
             torch.empty(1, device=self.device)
+        except RuntimeError as error:
+            if shortages.is_device_taken(error) or self.is_out_of_memory(error):
+                raise
         refusals = []
         for wait in self._capabilities("synchronize"):
             for attempt in (partial(wait, self.device), wait):
@@ -215,7 +220,9 @@ class Backend:
 
     @contextmanager
     def rng_restored(self) -> Iterator[None]:
-        state = self._module.get_rng_state() if hasattr(self._module, "get_rng_state") else None
+        state = None
+        with suppress(AttributeError, RuntimeError):  # TorchTPU keeps it for torch's own use.
+            state = self._module.get_rng_state()
         try:
             yield
         finally:
@@ -223,11 +230,7 @@ class Backend:
                 self._module.set_rng_state(state)
 
     def is_out_of_memory(self, error: BaseException) -> bool:
-        if isinstance(error, torch.OutOfMemoryError | MemoryError):
-            return True
-        return isinstance(error, RuntimeError | ValueError) and any(
-            phrase in str(error).lower() for phrase in _OUT_OF_MEMORY
-        )
+        return isinstance(error, torch.OutOfMemoryError) or shortages.is_out_of_memory(error)
 
     def peak_memory(self, work: Work) -> int | None:
         """Return how far one call raises the memory in use above its level at the start."""

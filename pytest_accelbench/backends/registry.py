@@ -2,13 +2,13 @@
 
 import importlib.util
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import torch
 
 from .._compat.torch import private_use_name
 from ..errors import AccelError, BadValue
-from . import tpu
+from . import nvidia_smi, tpu
 from .base import Backend
 from .cpu import CpuBackend
 from .cuda import CudaBackend
@@ -64,17 +64,27 @@ class Registry:
             return tpu.TorchTpuBackend()
         if family == "xla" or (family == "tpu" and (tpu.chips() or private_use_name() != "tpu")):
             return XlaBackend(family, self._device_count)
-        return {"cpu": CpuBackend, "cuda": CudaBackend}.get(family, Backend)(family)
+        made = {"cpu": CpuBackend, "cuda": CudaBackend}.get(family, Backend)(family)
+        if family == "cuda" and torch.version.cuda and nvidia_smi.lacks_bfloat16():
+            made.auto_precision = ("fp16", "amp")
+        return made
 
 
-def poisoned() -> bool:
-    """Tell whether a device that this process has used now refuses work, as CUDA does after some errors."""
+def poisoned(opened: Mapping[str, tuple[Backend, int | None]], own: str | None) -> bool:
+    """Tell whether the device that a test has used now refuses work, as CUDA does after some errors.
+
+    `opened` has the latest device that a case has opened, by its type, and `own` is the type of this test's case.
+    Other devices are left alone, since another process may be timing on them.
+    """
     for name in (*_TORCH_FAMILIES, private_use_name()):
         module = getattr(torch, name, None)
-        if module and getattr(module, "is_initialized", lambda name=name: name not in _TORCH_FAMILIES)():
+        if not module or own not in (None, name):
+            continue
+        if own or getattr(module, "is_initialized", lambda name=name: name not in _TORCH_FAMILIES)():
+            backend, index = opened.get(name) or (Backend(name), None)
             try:
-                with Backend(name).opened(None):  # It waits for the device.
-                    torch.ones(1).to(name).cpu()
+                with backend.opened(index):  # It waits for the device.
+                    torch.ones(1, device="cpu").to(backend.device).cpu()
             except (RuntimeError, AccelError):
                 return True
     return False

@@ -1,6 +1,7 @@
 """TPU chips: finding them without starting a runtime, and driving them through TorchTPU."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from importlib.metadata import version
@@ -9,10 +10,12 @@ from typing import Any
 
 import torch
 
+from .._util import patching
 from .._util.containers import leaves
 from .base import Backend
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
+DEVICE_FILES = Path("/dev")
 # Google also makes network cards and disks, so its vendor id alone proves nothing.
 _GOOGLE = "0x1ae0"
 _MODELS = {
@@ -23,17 +26,34 @@ _MODELS = {
     "0x006f": "TPU v6e",
     "0x0076": "TPU v7",
 }
+_WITH_ACCEL_FILES = ("TPU v2/v3", "TPU v4")
 
 
-def chips() -> list[str]:
-    """Name the TPU chips on the PCI bus. A runtime started without one queries a cloud metadata address."""
-    found = []
+def on_the_bus() -> dict[Path, str]:
+    """Name the TPU chips on the PCI bus, by slot. A container sees them all, whichever it has been given."""
+    found = {}
     for slot in sorted(PCI_DEVICES.glob("*")):
         with suppress(OSError):
             vendor, model = ((slot / name).read_text().strip() for name in ("vendor", "device"))
             if vendor == _GOOGLE and model in _MODELS:
-                found.append(_MODELS[model])
+                found[slot] = _MODELS[model]
     return found
+
+
+def chips() -> list[str]:
+    """Name the TPU chips that have a device file. A runtime started without one queries a cloud metadata address."""
+    present = on_the_bus()
+    if through_vfio := [model for slot, model in present.items() if _has_vfio_file(slot)]:
+        return through_vfio
+    older = [model for model in present.values() if model in _WITH_ACCEL_FILES]
+    return older[: len(list(DEVICE_FILES.glob("accel[0-9]*")))]
+
+
+def _has_vfio_file(slot: Path) -> bool:
+    try:
+        return (DEVICE_FILES / "vfio" / (slot / "iommu_group").readlink().name).exists()
+    except OSError:
+        return False
 
 
 def visible_chips() -> list[str]:
@@ -105,7 +125,8 @@ class TorchTpuBackend(Backend):
 
     def spmd_environment(self, ranks: int | None) -> Mapping[str, str]:
         before = dict(os.environ)
-        self._module.distributed.set_tpu_launch_env(nproc_per_node=ranks)  # It only adds variables.
+        with patching.attribute(sys, "argv", sys.argv[:1]):  # It has absl parse them, to which -v takes a number.
+            self._module.distributed.set_tpu_launch_env(nproc_per_node=ranks)  # It only adds variables.
         return {name: os.environ.pop(name) for name in list(os.environ) if name not in before}
 
     def process_group_backend(self) -> str:

@@ -4,7 +4,7 @@ import dataclasses
 import sys
 import traceback
 import zlib
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -14,13 +14,14 @@ import pytest
 from .._compat import pytest_benchmark
 from .._util import patching
 from ..backends.base import Backend
+from ..backends.xla.stray import StrayUse
 from ..collection import markers
 from ..collection.budgets import breaches
 from ..collection.cases import SPEC, CaseSpec, cases_of
 from ..collection.ownership import ASKED_LATE
 from ..errors import AccelError, BadValue, OutOfMemory
 from ..measure.pace import Pace
-from ..measure.sampling import Coordination
+from ..measure.sampling import Coordination, SamplingConfig, Timeable, Timing
 from ..options import options_of
 from ..workers.leases import lease_of
 from ..workers.payload import Payload
@@ -33,6 +34,7 @@ from .scheduler import Scheduler, backend_of, is_spmd
 __tracebackhide__ = True
 
 _CONTEXT = pytest.StashKey[CaseContext]()
+_STRAY_XLA = pytest.StashKey[StrayUse]()
 
 
 class Runner:
@@ -78,7 +80,10 @@ class Runner:
             raise error
         if item.stash[SPEC].marks.spmd and not is_spmd(item):
             raise AccelError("An spmd test cannot take its device from a fixture. Use ours, or parametrize it.")
-        stack.enter_context(backend.opened(self.scheduler.index_of(backend, item)))
+        index = self.scheduler.index_of(backend, item)
+        if self._parent:
+            self._parent.note_device(backend, index)
+        stack.enter_context(backend.opened(index))
         slowest = self.ranks.join(backend) if self.scheduler.runs_on_ranks(item) else None
         if self._parent:
             coordination = self._parent.coordination(slowest)
@@ -86,7 +91,7 @@ class Runner:
             coordination = Coordination(partial(self._lease.alone, self.scheduler.resources(backend, item)), slowest)
         if backend.on_host and not (slowest or coordination.directed):  # The gate's pairs cancel the drift.
             return dataclasses.replace(coordination, alone=partial(self._paced, coordination, item))
-        return coordination
+        return coordination if backend.on_host else _leaving_room(coordination, backend)
 
     @contextmanager
     def _paced(self, coordination: Coordination, item: pytest.Item) -> Iterator[None]:
@@ -138,6 +143,8 @@ class Runner:
         """Runs after skip markers have had their say, and before any fixture or `setUpClass`."""
         while self._to_start:
             self._start(self._to_start.pop(0))
+        if is_spmd(item) and self.scheduler.runs_on_ranks(item):
+            item.stash[_STRAY_XLA] = StrayUse()
         if SPEC in item.stash:
             self.context_of(item)
 
@@ -158,6 +165,7 @@ class Runner:
         try:
             result = yield
         except Exception as error:
+            _refuse_stray_xla(item)
             context = item.stash.get(_CONTEXT, None)
             if not (context and context.backend and context.backend.is_out_of_memory(error)):
                 raise
@@ -167,6 +175,7 @@ class Runner:
                 f"Out of memory on {context.backend.id}. Use smaller inputs, such as --accel-size=small, or a lower "
                 f"precision.\n{error}"
             ).with_traceback(error.__traceback__) from None
+        _refuse_stray_xla(item)
         if _CONTEXT in item.stash:
             self._check_budget(item.stash[_CONTEXT], markers.read(item).budget)  # A hook or fixture may have added one.
         return result
@@ -207,3 +216,26 @@ class Runner:
             return (yield)
         finally:
             self._close_context()
+
+
+def _leaving_room(coordination: Coordination, backend: Backend) -> Coordination:
+    """Have a side of the gate free what its checks left in the device's cache, before it waits for the other side."""
+    directed = coordination.directed
+    if directed is None or coordination.known:  # A repeat makes no checks.
+        return coordination
+
+    def emptied_first(targets: Sequence[Timeable], sampling: SamplingConfig, given: Coordination) -> list[Timing]:
+        backend.empty_cache()
+        return directed(targets, sampling, given)
+
+    return dataclasses.replace(coordination, directed=emptied_first)
+
+
+def _refuse_stray_xla(item: pytest.Item) -> None:
+    if _STRAY_XLA in item.stash and item.stash[_STRAY_XLA].has_happened():
+        backend = backend_of(item)
+        assert backend
+        raise AccelError(
+            f"This spmd test uses torch_xla, but it ran on {backend.id} ranks, where XLA has not been set up to shard. "
+            "Pass --accel=xla, or --accel=tpu. To skip it on other devices, add @pytest.mark.accel(device='xla')."
+        )

@@ -88,6 +88,9 @@ class Passes:
                 if BASE in results and evidence.result is None:
                     self._provenance.check(after_tests=True)
                 self._provenance.check_unchanged_since(started.lent)
+                if any(each.result.device_taken for each in results.values()):
+                    self._alternate_on_device_of(evidence)
+                    return
                 if BASE in results and any(each.result.out_of_memory for each in results.values()):
                     evidence.sequential = True
                     self._suite.note(
@@ -95,6 +98,11 @@ class Passes:
                     )
                 else:
                     self._add(evidence, results, started.number)
+
+    def _alternate_on_device_of(self, refused: Evidence) -> None:
+        for evidence in self._tests:
+            evidence.sequential |= not set(refused.test.assignment.timed).isdisjoint(evidence.test.assignment.timed)
+        self._suite.note(f"the device of {refused.test.nodeid} takes one process at a time; processes will alternate")
 
     def _one_after_the_other(self, tests: Sequence[Evidence]) -> None:
         assignment = tests[0].test.assignment

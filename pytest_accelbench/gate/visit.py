@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 
+from ..workers.assignments import HOST
 from ..workers.leases import Lease
 from .controller import SideController, SideExited
 from .entry import Observation
@@ -32,7 +33,8 @@ def visit(
     with lease.shared(test.assignment.used):
         for side in shuffled(sides):
             side.begin(request(known.get(side.name, {})), partial(lease.alone, test.assignment.timed))
-            if evidence.as_written:  # It is timed on the way.
+            # One that runs as it is written is timed on the way. So are the kernels that an autotuner picks from.
+            if evidence.as_written or HOST not in test.assignment.timed:
                 side.arrive()
         for side in sides:
             side.arrive()

@@ -148,6 +148,8 @@ class Finished(Message):
     #: It raised nothing but assertions and skips. After any other error, a collective may be half done.
     orderly: bool = True
     out_of_memory: bool = False
+    #: Another process has its device, which takes one at a time.
+    device_taken: bool = False
     #: The device refuses further work.
     poisoned: bool = False
     #: What plain `benchmark` calls measured. The rows of our own cases are on the reports.

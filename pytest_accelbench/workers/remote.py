@@ -6,7 +6,7 @@ import pickle
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -32,6 +32,9 @@ from .reports import ReportRecorder
 from .role import PARENT
 from .template import Template
 
+if TYPE_CHECKING:
+    from ..backends.base import Backend
+
 # What the parent alone does, and what makes no sense without a terminal.
 _OVERRIDES: dict[str, object] = {
     **dict.fromkeys(("lf", "failedfirst", "newfirst", "cacheclear", "usepdb", "trace", "looponfail"), False),
@@ -55,6 +58,8 @@ class Remote:
         self._thresholds = gc.get_threshold()
         self._while_plugins_load = ExitStack()
         self._template = Template()
+        self._opened: dict[str, tuple[Backend, int | None]] = {}
+        self._own_device: str | None = None
 
     def run(self) -> None:
         # The entry point is blocked because it may be absent here, or belong to another copy.
@@ -141,12 +146,17 @@ class Remote:
     def collected(self, session: pytest.Session) -> Collected:
         return Collected(frozenset(self._items), self._collection_errors)
 
+    def note_device(self, backend: "Backend", index: int | None) -> None:
+        """Hear which device the running case opens."""
+        self._opened[backend.device_type], self._own_device = (backend, index), backend.device_type
+
     def finished(self, config: pytest.Config, packed: Finished) -> Finished:
         poisoned = False
         if "torch" in sys.modules and not torch_problem():
             from ..backends import registry
 
-            poisoned = registry.poisoned()
+            poisoned = registry.poisoned(self._opened, self._own_device)
+        self._own_device = None
         return dataclasses.replace(packed, rows=pytest_benchmark.take_own_rows(config), poisoned=poisoned)
 
     def coordination(self, slowest: Callable[[float], float] | None) -> Coordination:

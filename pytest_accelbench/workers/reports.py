@@ -10,6 +10,7 @@ from typing import Literal
 
 import pytest
 
+from .._util.shortages import is_device_taken, is_out_of_memory
 from ..errors import OutOfMemory
 from .messages import Failure, Finished, Lost, RecordedWarning
 from .payload import Payload
@@ -21,12 +22,16 @@ class ReportRecorder:
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._raised: list[type[BaseException]] = []
+        self._out_of_memory = self._device_taken = False
         self._warnings: list[RecordedWarning] = []
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, object, object]:
         if call.excinfo:
-            self._raised.append(call.excinfo.type)
+            error = call.excinfo.value
+            self._raised.append(type(error))
+            self._out_of_memory |= isinstance(error, OutOfMemory) or is_out_of_memory(error)
+            self._device_taken |= is_device_taken(error)
         return (yield)
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
@@ -47,9 +52,11 @@ class ReportRecorder:
             sections=reports[-1].sections if reports else (),
             warnings=self._warnings,
             orderly=all(issubclass(kind, orderly) for kind in self._raised),
-            out_of_memory=any(issubclass(kind, OutOfMemory | MemoryError) for kind in self._raised),
+            out_of_memory=self._out_of_memory,
+            device_taken=self._device_taken,
         )
         self._raised, self._warnings = [], []
+        self._out_of_memory = self._device_taken = False
         return finished
 
 
@@ -73,6 +80,7 @@ class RemoteResult:
     #: The processes are fit to run another test.
     reusable: bool = False
     out_of_memory: bool = False
+    device_taken: bool = False
 
 
 def failed(why: str, *, reusable: bool = False) -> RemoteResult:
@@ -84,10 +92,11 @@ def merge(ranks: Sequence[Finished | Lost], label: str) -> RemoteResult:
     first = ranks[0]
     done = {rank: each for rank, each in enumerate(ranks) if isinstance(each, Finished)}
     out_of_memory = any(each.killed if isinstance(each, Lost) else each.out_of_memory for each in ranks)
+    taken = any(each.device_taken for each in done.values())
     if isinstance(first, Finished) and len(set(map(_state, ranks))) == 1:
         orderly = len(ranks) == 1 or all(each.orderly for each in done.values())
         reusable = orderly and not any(each.poisoned for each in done.values())
-        return RemoteResult(first, first.failure, reusable=reusable, out_of_memory=out_of_memory)
+        return RemoteResult(first, first.failure, reusable=reusable, out_of_memory=out_of_memory, device_taken=taken)
     if len(ranks) == 1:
         text = f"{label} {_state(first)}"
     else:
@@ -96,7 +105,9 @@ def merge(ranks: Sequence[Finished | Lost], label: str) -> RemoteResult:
         details = [f"On rank {rank}:\n{each.failure.text}" for rank, each in done.items() if each.failure]
         text = "\n\n".join([states, *details])
     sections = [(f"{title} on rank {rank}", content) for rank, each in done.items() for title, content in each.sections]
-    return RemoteResult(None, Failure(_first_line(text), text), sections, out_of_memory=out_of_memory)
+    return RemoteResult(
+        None, Failure(_first_line(text), text), sections, out_of_memory=out_of_memory, device_taken=taken
+    )
 
 
 def _state(rank: Finished | Lost) -> str:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 import pytest
 
 if TYPE_CHECKING:
+    from ..backends.base import Backend
     from ..measure.sampling import Coordination
     from .messages import Job
 
@@ -34,6 +35,8 @@ class Parent(Protocol):
     job: "Job"
 
     def coordination(self, slowest: Callable[[float], float] | None) -> "Coordination": ...
+
+    def note_device(self, backend: "Backend", index: int | None) -> None: ...
 
     def alone(self) -> AbstractContextManager[None]: ...
 

@@ -11,13 +11,18 @@ import torch
 from pytest_accelbench.backends import tpu
 from pytest_accelbench.backends.registry import Registry
 from pytest_accelbench.backends.xla.backend import XlaBackend
+from pytest_accelbench.measure.seeding import seeded
 
 
 @pytest.fixture
 def host(tmp_path, monkeypatch):
-    def make(devices, **packages):
+    def make(devices, files=("vfio/0", "vfio/1", "vfio/2", "vfio/3"), **packages):
+        (tmp_path / "dev/vfio").mkdir(parents=True)
+        for name in files:
+            (tmp_path / "dev" / name).touch()
         for slot, ids in enumerate(devices):
             (tmp_path / f"0000:00:0{slot}.0").mkdir()
+            (tmp_path / f"0000:00:0{slot}.0/iommu_group").symlink_to(f"../kernel/iommu_groups/{slot}")
             for name, value in zip(("vendor", "device"), ids, strict=False):
                 (tmp_path / f"0000:00:0{slot}.0" / name).write_text(f"{value}\n")
 
@@ -27,6 +32,7 @@ def host(tmp_path, monkeypatch):
             return packages[name]
 
         monkeypatch.setattr(tpu, "PCI_DEVICES", tmp_path)
+        monkeypatch.setattr(tpu, "DEVICE_FILES", tmp_path / "dev")
         monkeypatch.setattr(importlib.util, "find_spec", lambda name: packages.get(name))
         monkeypatch.setattr(importlib.metadata, "version", version)
         monkeypatch.delenv("PJRT_DEVICE", raising=False)
@@ -51,6 +57,41 @@ def test_chips_that_nothing_can_drive_are_a_mismatch(host):
     backend = host(CHIPS).find("tpu")
     assert backend.is_expected()
     assert "pip install" in backend.missing()
+
+
+@pytest.mark.parametrize(
+    ("model", "files", "count"),
+    [("0x0063", ["vfio/vfio", "vfio/1", "vfio/3"], 2), ("0x005e", ["accel0", "accel1"], 2), ("0x0063", ["accel0"], 0)],
+)
+def test_only_chips_with_a_device_file_count(host, model, files, count):
+    assert host([("0x1ae0", model)] * 4, files, **XLA).find("tpu").count() == count
+
+
+def test_chips_that_a_container_was_not_given_are_named_and_left_alone(host):
+    registry = host(CHIPS, [], **XLA)
+    assert "/dev/vfio" in registry.find("tpu").missing()
+    assert registry.find("tpu").is_expected()
+    assert registry.find("xla").on_host
+
+
+def test_torch_tpu_does_not_see_pytests_arguments(host, monkeypatch):
+    backend, seen = host(CHIPS, torch_tpu="0.2.0").find("tpu"), []
+    launcher = SimpleNamespace(set_tpu_launch_env=lambda nproc_per_node: seen.extend(sys.argv))
+    monkeypatch.setattr(tpu.TorchTpuBackend, "_module", SimpleNamespace(distributed=launcher))
+    monkeypatch.setattr(sys, "argv", ["pytest", "-v", "-m", "spmd"])
+    backend.spmd_environment(4)
+    assert (seen, sys.argv) == (["pytest"], ["pytest", "-v", "-m", "spmd"])
+
+
+def test_torch_tpu_may_refuse_its_random_state(host, monkeypatch):
+    def refuse():
+        raise RuntimeError("get_rng_state is internal to TorchTPU")
+
+    seeds = []
+    module = SimpleNamespace(get_rng_state=refuse, manual_seed=seeds.append)
+    monkeypatch.setattr(tpu.TorchTpuBackend, "_module", module)
+    with seeded(7, host(CHIPS, torch_tpu="0.2.0").find("tpu")):
+        assert seeds == [7]
 
 
 def test_chips_go_through_torch_xla(host, monkeypatch):

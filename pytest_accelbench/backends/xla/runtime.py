@@ -14,6 +14,7 @@ from torch_xla._dynamo import dynamo_bridge
 from ..._util import patching
 
 _XLAC = torch_xla._XLAC
+_MARK = "AccelbenchMark"
 metrics_report: Callable[[], str] = met.metrics_report
 fallback_operators: Callable[[], list[str]] = met.executed_fallback_ops
 device_count: Callable[[], int] = xr.global_runtime_device_count
@@ -101,6 +102,18 @@ def counters() -> dict[str, int]:
 def metrics() -> dict[str, tuple[int, float]]:
     """Return the number of samples and their sum, by name."""
     return {name: data[:2] for name in met.metric_names() if (data := met.metric_data(name))}
+
+
+def activity(*, mark: bool) -> object:
+    """Return a value that changes when a tensor is made, or `None` until the runtime has started.
+
+    Tests often clear the counters, and may end with the count that they found. That would remove the `mark`.
+    """
+    if not _XLAC._xla_runtime_is_initialized():
+        return None
+    if mark:
+        _XLAC._xla_increment_counter(_MARK, 1)
+    return met.counter_value(_MARK), met.counter_value("CreateXlaTensor")
 
 
 def compile_attempts() -> int:

@@ -1,0 +1,57 @@
+"""Two sides that share one accelerator."""
+
+import os
+
+from pytest_accelbench.gate import controller
+from pytest_accelbench.gate.comparison import compare
+from pytest_accelbench.gate.launching import Selection
+from pytest_accelbench.gate.messages import GatedTest
+from pytest_accelbench.gate.trees import checked_out
+from pytest_accelbench.options import Options
+from pytest_accelbench.results import Verdict
+from pytest_accelbench.workers.assignments import Assignment
+from pytest_accelbench.workers.group import Launch
+
+
+def test_the_sides_set_up_in_turn(simple, monkeypatch):
+    steps, begin, listen = [], controller.SideController.begin, controller.SideController._listen
+
+    def begun(side, *args):
+        steps.append(("begins", side.name))
+        begin(side, *args)
+
+    def heard(side):
+        steps.append(("is heard", side.name))
+        return listen(side)
+
+    monkeypatch.setattr(controller.SideController, "begin", begun)
+    monkeypatch.setattr(controller.SideController, "_listen", heard)
+    monkeypatch.setattr("pytest_accelbench.workers.group.Group.speaks_within", lambda *_: False)  # A long set-up.
+    test = GatedTest("test_ops.py::test_op[a]", Assignment(timed=("cuda-0",), used=("cpu", "cuda-0")))
+    launch = Launch(["-p", "scripted"], simple.path, dict(os.environ), Options())
+    with checked_out(simple.path, "HEAD") as base, checked_out(simple.path, "HEAD") as head:
+        comparison = compare(base, head, Selection(launch, simple.path, simple.path, tests=[test]))
+    assert comparison.judgements[test.nodeid].verdict is Verdict.UNCHANGED
+    following = [(name, steps[at + 1]) for at, (step, name) in enumerate(steps) if step == "begins"]
+    assert len(following) >= 6
+    assert all(step == ("is heard", name) for name, step in following)
+
+
+def test_whole_processes_alternate_on_a_gpu_in_exclusive_process_mode(project, tmp_path):
+    conftest = f"""
+        import fcntl, pytest
+        @pytest.fixture(scope="session", autouse=True)
+        def context():
+            with open({str(tmp_path / "gpu")!r}, "w") as gpu:
+                try: fcntl.flock(gpu, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except OSError: raise RuntimeError("CUDA error: CUDA-capable device(s) is/are busy or unavailable")
+                yield
+    """
+    project.write("conftest.py", conftest)
+    project.tests()
+    project.costs(same=1, slower=1)
+    project.commit()
+    project.costs(same=1, slower=2)
+    ran = project.gate()
+    assert ran.verdicts == {"test_op[same]": "unchanged", "test_op[slower]": "regressed"}, ran.output
+    assert ran.output.count("takes one process at a time") == 1
