@@ -10,7 +10,7 @@ import re
 import sys
 import tempfile
 from pathlib import Path
-from statistics import median, stdev
+from statistics import median, quantiles, stdev
 
 from common import ROOT, cold_caches, pytest, saving
 
@@ -30,21 +30,47 @@ def test_torch_timer(benchmark, device, case):
         benchmark.extra_info["median"] = float("nan")
     benchmark.pedantic(int)
 """
+# A process without the plugin, which answers each line with the median time to compute and fetch the scalar.
+FETCHER = """
+import statistics, sys, timeit, torch
+
+def product(a, b): return (a @ b).square().sum()
+
+def fetch_time(a, b): return statistics.median(timeit.repeat(lambda: product(a, b).item(), number=1, repeat=5))
+
+if __name__ == "__main__":
+    import torch_xla
+    inputs = [torch.randn(1024, 1024).to("xla") for _ in range(2)]
+    for _ in sys.stdin: print(fetch_time(*inputs), flush=True)
+"""
 XLA = """
-import statistics, time, pytest, torch, torch.utils.benchmark
+import os, statistics, subprocess, sys, pytest, torch, torch.utils.benchmark
+from fetcher import fetch_time, product
 LAZY = True
 
 @pytest.fixture(params=range(5))
 def case(request): pass
 
-def product(a, b): return (a @ b).square().sum()
-
 def make(device, case): return product, torch.randn(1024, 1024).to(device), torch.randn(1024, 1024).to(device)
 
-def test_fetch(benchmark, device, case):
-    fn, *args = make(device, case)
-    fn(*args).item()
-    benchmark(lambda: fn(*args).item())
+@pytest.fixture(scope="module")
+def outside():
+    plain = {name: value for name, value in os.environ.items() if not name.startswith("XLA_")}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "fetcher.py"], env=plain, **pipes) as child:
+        def ask():
+            print(file=child.stdin, flush=True)
+            return float(child.stdout.readline())
+        ask()
+        yield ask
+
+@pytest.mark.parametrize("repeat", range(60))
+def test_between(accelbench, benchmark, device, outside, repeat):
+    fn, *args = make(device, None)
+    before = fetch_time(*args), outside()
+    accelbench(fn, *args)
+    after = outside(), fetch_time(*args)
+    benchmark.extra_info.update(inside=(before[0] + after[1]) / 2, outside=(before[1] + after[0]) / 2)
 """
 WAITS = """
 import time, pytest, torch, torch.utils.benchmark
@@ -83,17 +109,18 @@ def readings(run, test, suffix=""):
 
 
 def xla(directory):
+    (directory / "fetcher.py").write_text(FETCHER)
     (directory / "test_it.py").write_text(XLA + THREE_WAYS)
-    # In order of the repeat, so that each is close in time to the fetch that it is divided by.
-    (directory / "conftest.py").write_text(
-        "def pytest_collection_modifyitems(items): items.sort(key=lambda i: i.name[-2])"
-    )
-    run = saving(directory, "--accel=xla", "--accel-precision=fp32")
-    truth = readings(run, "fetch")
-    print(f"XLA matmul, fetching the scalar: {median(truth) * 1e3:.1f} ms")
-    for who in ("ours", "pytest_benchmark", "torch_timer"):
-        ratios = sorted(each / true for each, true in zip(readings(run, who), truth, strict=True))
-        print(f"  {who}: {median(ratios):.4g} of that ({ratios[0]:.4g} to {ratios[-1]:.4g})")
+    # The machine drifts, so each measurement is short, and has the fetches that it is divided by on both sides.
+    run = saving(directory, "--accel=xla", "--accel-precision=fp32", "--benchmark-max-time=0.1", "-k", "not ours")
+    rows = [row for name, row in run.rows.items() if name.startswith("test_between[")]
+    truth = median(row["extra_info"]["outside"] for row in rows)
+    print(f"XLA matmul, fetching the scalar: {truth * 1e3:.1f} ms")
+    for where, words in {"outside": "in a process without the plugin", "inside": "in the test, with its log"}.items():
+        low, middle, high = quantiles(row["stats"]["median"] / row["extra_info"][where] for row in rows)
+        print(f"  ours: {middle:.3f} of a fetch {words} (quartiles {low:.3f} and {high:.3f})")
+    for who in ("pytest_benchmark", "torch_timer"):
+        print(f"  {who}: {median(readings(run, who)) / truth:.2g}")
 
 
 def waits(directory):

@@ -106,4 +106,5 @@ class CaseContext:
             policy += f" (--accel-precision={','.join(self.options.precision)})"
         versions = ", ".join(f"{name} {version}" for name, version in backend.versions().items())
         label = f"{backend.id} (emulated, in place of an absent tpu)" if backend.emulated else backend.id
-        return f"{label}: {self.device_name}; auto precision is {policy}; {versions}"
+        memory = f"; peak memory is from {backend.memory_source}" if backend.memory_source else ""
+        return f"{label}: {self.device_name}; auto precision is {policy}{memory}; {versions}"

@@ -17,7 +17,7 @@ def test_timing_on_xla_beside_the_cpu(run, pytester):
                 calls = itertools.count()
                 measured = accelbench(lambda x: (next(calls), x @ x)[1], torch.randn(16, 16))
                 accel_metrics.assert_metric("ExecuteTime", of="count", at_least=next(calls) - 1)  # Bar the census.
-                assert measured.counts.graphs == 1 and measured.counts.collectives == 0 and measured.peak_memory is None
+                assert measured.counts.graphs == 1 and measured.counts.collectives == 0
             def test_the_graph_log_stays_out_of_timed_work(self, accelbench, accel_metrics):
                 measured = accelbench(torch.cos, torch.randn(4))
                 with pytest.raises(AssertionError, match=r"the program of \\d+ of \\d+ executed graphs is not known"):
@@ -55,6 +55,23 @@ def test_timing_on_xla_beside_the_cpu(run, pytester):
                 measured = accelbench(torch.neg, torch.ones(2))
                 assert str(measured.output.device) == device
                 accel_metrics.assert_metric("ExecuteTime", of="count", at_least=len(measured.samples) + 2)
+            @pytest.mark.accel(precision="fp32")
+            class TestPeakMemory:
+                @pytest.mark.accel(compile=["eager", "default"])
+                @pytest.mark.parametrize("hit", [False, True])
+                def test_the_output_and_not_the_inputs(self, accelbench, hit):
+                    assert accelbench(torch.mm, torch.randn(32, 64), torch.randn(64, 16)).peak_memory == 32 * 16 * 4
+                def test_a_temporary(self, accelbench):
+                    inputs = torch.randn(32, 64), torch.randn(64, 128), torch.randn(128, 16)
+                    assert accelbench(lambda a, b, c: a @ b @ c, *inputs).peak_memory == (32 * 128 + 32 * 16) * 4
+                @pytest.mark.accel(mode="bwd")
+                def test_a_gradient(self, accelbench): assert accelbench(torch.sin, torch.ones(100)).peak_memory == 400
+                def test_an_overwritten_input(self, accelbench):
+                    assert accelbench(lambda x: x.add_(2), torch.ones(100)).peak_memory == 0
+                def test_several_graphs(self, accelbench):
+                    assert accelbench(lambda x: x * x.sum().item(), torch.ones(100)).peak_memory is None
+                def test_an_upload(self, accelbench):
+                    assert accelbench(lambda x: x + torch.ones(100).to(x.device), torch.ones(100)).peak_memory is None
             def test_dropped(self, accelbench): accelbench(lambda x: (x @ x, None)[1], torch.randn(4, 4))
             def test_on_the_host(self, accelbench):
                 x = torch.ones(2)
@@ -72,7 +89,8 @@ def test_timing_on_xla_beside_the_cpu(run, pytester):
     ran.fails("test_dropped", "executed nothing on xla").fails("test_on_the_host", "ran on cpu")
     ran.fails("test_new_shapes", "still compiling").fails("test_memory", "Out of memory on xla")
     ran.fails("test_remembered", "Called again with other values")
-    assert list(ran.outcomes().values()).count("passed") == 19, ran.output
+    assert list(ran.outcomes().values()).count("passed") == 28, ran.output
+    assert "peak memory is from the compiler's report" in ran.prose
     assert "test_training[xla-fwd_bwd-amp_bf16-openxla]" in ran.rows
     (hlo,) = (pytester.path / "profiles").glob("test_after*.hlo.txt")
     assert "sine(" in hlo.read_text()

@@ -36,6 +36,10 @@ SOURCE = """
         measured = accelbench.using(reference=torch.matmul)(torch.mm, rows, weights)
         assert_sharded(measured.output, mesh, ("data", None))
     @pytest.mark.spmd
+    @pytest.mark.accel(precision="fp32")
+    def test_memory_is_one_devices(accelbench, mesh):
+        assert accelbench(torch.sin, shard(torch.ones(64, 8), mesh, ("data", None))).peak_memory == 16 * 8 * 4
+    @pytest.mark.spmd
     class TestOld(unittest.TestCase):
         @classmethod
         def setUpClass(cls):
@@ -55,7 +59,7 @@ DEVICES = ["cpu", pytest.param("xla", marks=pytest.mark.xla)]
 def test_assertions_see_real_shards(run, device):
     ran = run(SOURCE, f"--accel={device}", "--accel-device-count=4", fresh=device == "xla")
     ran.fails("test_misfit", "spmd(data=3) does not fit 4 devices").fails("test_unmarked", "Add @pytest.mark.spmd")
-    assert list(ran.outcomes().values()).count("passed") == 4, ran.output
+    assert list(ran.outcomes().values()).count("passed") == 5, ran.output
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -66,3 +70,20 @@ def test_one_device_never_passes(run, device):
         def test_a(mesh): assert_replicated(shard(torch.ones(2), mesh, (None,)), mesh)
     """
     run(source, f"--accel={device}", "--accel-device-count=1", fresh=device == "xla").fails("test_a", "has one device")
+
+
+@pytest.mark.xla
+def test_torch_xla_on_ranks_never_passes(run, monkeypatch):
+    monkeypatch.setenv("PJRT_DEVICE", "CPU")
+    source = """
+        pytestmark = pytest.mark.spmd
+        @pytest.mark.parametrize("turn", ["first", "second"])
+        def test_xla(turn):
+            import torch_xla.debug.metrics
+            torch_xla.debug.metrics.clear_all()
+            torch.ones(2).to("xla")
+        def test_portable(mesh): pass
+    """
+    ran = run(source, "--accel-device-count=1")
+    ran.fails("test_xla[first]", "uses torch_xla", "Pass --accel=xla").fails("test_xla[second]", "Pass --accel=xla")
+    assert ran.outcomes()["test_portable[cpu]"] == "passed"

@@ -17,6 +17,7 @@ from ..._util import patching
 from ...errors import AccelError
 from .. import tpu
 from ..base import HOST, Backend
+from ..counters import Counters
 from ..cpu import processor_name
 from ..sharding import Sharding
 from ..work import Timer, Work
@@ -40,6 +41,7 @@ class _Process:
 class XlaBackend(Backend):
     lazy = True
     default_compiler = "openxla"
+    memory_source = "the compiler's report"
 
     def __init__(self, name: str, device_count: int | None) -> None:
         super().__init__(name)
@@ -56,6 +58,8 @@ class XlaBackend(Backend):
         return len(self._chips) if self._plugin == "TPU" else 1
 
     def missing(self) -> str | None:
+        if self._plugin == "TPU" and tpu.on_the_bus() and not tpu.chips():
+            return "this host's TPU chips have no device files; give a container /dev/vfio or /dev/accel*"
         if self._plugin == "TPU" and not self._chips:
             return "no TPU chip is on this host's PCI bus" + (
                 "" if self.name == "tpu" else ", yet PJRT_DEVICE is TPU; unset it"
@@ -72,7 +76,7 @@ class XlaBackend(Backend):
 
     def is_expected(self) -> bool:
         if self.name == "tpu":
-            return bool(self._chips)
+            return bool(self._chips) or (bool(tpu.on_the_bus()) and not tpu.chips())
         return "PJRT_DEVICE" in os.environ or util.find_spec("torch_xla") is not None
 
     def resource(self, index: int) -> str:
@@ -164,18 +168,22 @@ class XlaBackend(Backend):
         return self._runtime.rng_restored()
 
     def peak_memory(self, work: Work) -> int | None:
-        return None  # The CPU plugin has no memory statistics, and a TPU's peak cannot be reset.
+        # The CPU plugin has no memory statistics, and a TPU's peak cannot be reset.
+        return self.meter.memory(self._one_call(work))
+
+    def _one_call(self, work: Work) -> Counters:
+        with work.context():
+            self.wait(work.prepare and work.prepare())
+            before = self.meter.read()
+            self.wait(work.run())
+        return self.meter.read() - before
 
     def timer(self, name: str, work: Work, clock: Callable[[], float]) -> Timer:
         assert _Process.quiet
         return _Process.quiet.running(super().timer(name, work, clock), self.device)
 
     def dump(self, work: Work, stem: Path) -> None:
-        with work.context():
-            self.wait(work.prepare and work.prepare())
-            before = self.meter.read()
-            self.wait(work.run())
-        Path(f"{stem}.hlo.txt").write_text(self.meter.programs(self.meter.read() - before))
+        Path(f"{stem}.hlo.txt").write_text(self.meter.programs(self._one_call(work)))
         Path(f"{stem}.metrics.txt").write_text(self._runtime.metrics_report())
 
     @cached_property

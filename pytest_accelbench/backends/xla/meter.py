@@ -24,6 +24,7 @@ KNOWN = frozenset(
     """.split()  # noqa: SIM905
 )
 _ITEM = "aten::_local_scalar_dense"  # torch_xla lists .item() as a fallback. It is a transfer.
+_SCALAR = 8  # The most bytes in a Python number or a seed, which many calls upload.
 
 
 class XlaMeter(Meter):
@@ -36,7 +37,7 @@ class XlaMeter(Meter):
         self._last = _live()
         self._hidden = False
         self._hidden_moves = Counters()
-        self._programs.poll()
+        self._programs.poll(compiled=False)
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -87,13 +88,20 @@ class XlaMeter(Meter):
         dumps = (self._programs.by_hash[graph].dump for graph in of_kind(span, "program"))
         return "\n".join(dump.read_text() if dump else "// This graph's program is not known." for dump in dumps)
 
+    def memory(self, span: Counters) -> int | None:
+        """Return the bytes that a span allocated on each device, if one program's report covers them."""
+        graphs = list(of_kind(span, "program").elements())
+        # No report says what one graph leaves alive for the next. An upload is an input to the compiler.
+        uploads = span["to_device", "bytes"] > _SCALAR * span["to_device", "count"]
+        if len(graphs) != 1 or span["run", "all"] != 1 or uploads:
+            return None
+        return self._programs.by_hash[graphs[0]].memory
+
     def _collect(self) -> None:
         live = _live()
         moved, self._last = live - self._last, live
         self._seen.update(name for kind, name in live if kind != "fallback")
-        ran, new = self._programs.poll()
-        if moved["counter", "UncachedCompile"] and not new:
-            self._programs.skip_dumps()
+        ran, new = self._programs.poll(compiled=bool(moved["counter", "UncachedCompile"]))
         for graph in new:
             self._totals["compiled", graph] += 1
             self._totals["note", f"XLA compiled {self._programs.by_hash[graph].origin}"] += 1

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from .memory import allocated_by
+
 _COLLECTIVE = re.compile(
     r"[\])}] (all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute|collective-broadcast)"
     r"(?:-start)?\("
@@ -31,6 +33,8 @@ class Program:
     origin: str
     dump: Path | None = None
     collectives: Counter[str] | None = None
+    #: The bytes that one run allocates on each device.
+    memory: int | None = None
 
 
 class Execution(NamedTuple):
@@ -45,12 +49,17 @@ class Programs:
         self._logs = log.parent, f"{log.name}*"  # torch_xla appends the device's ordinal.
         self._ours = log.parent.name.startswith("accelbench-xla-")
         self._dumps = Path(re.findall(r"--xla_dump_to=(\S+)", os.environ["XLA_FLAGS"])[-1])
+        # Other processes may dump into a folder of the user's, under the same names.
+        self._dumps_are_ours = self._dumps.name.startswith("accelbench-xla-")
         self._offsets: dict[Path, int] = {}
         self._dumped: set[str] = set()
         self.by_hash: dict[str, Program] = {}
 
-    def poll(self) -> tuple[list[Execution], list[str]]:
-        """Return the graphs logged since the last poll, and the hashes of those that are new."""
+    def poll(self, *, compiled: bool) -> tuple[list[Execution], list[str]]:
+        """Return the graphs logged since the last poll, and the hashes of those that are new.
+
+        `compiled` says that XLA has compiled something meanwhile, which it may have done without logging it.
+        """
         ran, new = [], []
         for entry in self._unread().split("## END_GRAPH"):
             if match := re.search(r"^Graph Hash: (\w+)", entry, re.MULTILINE):
@@ -58,17 +67,13 @@ class Programs:
                 if match[1] not in self.by_hash:
                     new.append(match[1])
                     self.by_hash[match[1]] = Program(_origin(entry))
-        if new:
-            dumps = self._new_dumps()
-            if len(dumps) == len(new):  # Otherwise a pairing would be a guess, and the programs stay unknown.
-                for graph, dump in zip(new, dumps, strict=True):
-                    self.by_hash[graph].dump = dump
-                    self.by_hash[graph].collectives = collectives_in(dump.read_text())
+        dumps = self._new_dumps() if new or compiled else []
+        if len(dumps) == len(new):  # Otherwise a pairing would be a guess, and the programs stay unknown.
+            for graph, dump in zip(new, dumps, strict=True):
+                program = self.by_hash[graph]
+                program.dump, program.collectives = dump, collectives_in(dump.read_text())
+                program.memory = allocated_by(dump) if self._dumps_are_ours else None
         return ran, new
-
-    def skip_dumps(self) -> None:
-        """Pass over the dumps of graphs that were compiled without being logged."""
-        self._new_dumps()
 
     def _unread(self) -> str:
         text = ""
