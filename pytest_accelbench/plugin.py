@@ -11,10 +11,10 @@ from . import fixtures, hookspecs, options
 from ._compat import pytest as pytest_compat
 from ._compat.versions import torch_problem
 from .options import MARKERS, options_of
+from .workers.environment import ENVIRONMENT
 from .workers.role import Role, is_later_torchrun_rank, role_of, seems_distributed, under_torchrun
 
 _REFUSAL = "accelbench_usage_error"
-_ENVIRONMENT = pytest.StashKey[dict[str, str]]()
 _BENCHMARKS_ONLY = pytest.StashKey[bool]()
 _GATE_DEVICES = pytest.StashKey[int]()
 _HAS_CASES = pytest.StashKey[bool]()
@@ -69,7 +69,7 @@ def pytest_configure(config: pytest.Config) -> None:
     for name, text in MARKERS.items():
         config.addinivalue_line("markers", name + text)
     options.declared_markers(config)  # A bad value is refused now, not once for each file.
-    config.stash[_ENVIRONMENT] = dict(os.environ)
+    config.stash[ENVIRONMENT] = dict(os.environ)
     disabled = config.getoption("benchmark_disable", False) and not config.getoption("benchmark_enable")
     if seems_distributed(config) and config.getoption("benchmark_only", False) and not disabled:
         # pytest-benchmark is about to refuse the run. Whether it should is known only after collection.
@@ -201,4 +201,4 @@ def pytest_collection_finish(session: pytest.Session) -> None:
         from .execution.registration import register_plugins
 
         gate_devices = config.stash.get(_GATE_DEVICES, 1)
-        register_plugins(session, config.stash[_ENVIRONMENT], gate_devices, has_cases=config.stash[_SELECTED_CASES])
+        register_plugins(session, config.stash[ENVIRONMENT], gate_devices, has_cases=config.stash[_SELECTED_CASES])

@@ -1,6 +1,7 @@
 """`accelbench doctor`."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -24,10 +25,13 @@ def test_a_device_that_crashes_is_a_mismatch_and_the_others_are_still_examined(d
     pytester.makepyfile(
         vendor="""
         import os, pytest_accelbench
+        from pytest_accelbench.backends.cpu import CpuBackend
         class Npu(pytest_accelbench.Backend):
             def count(self): return 1
             def opened(self, index): os.abort()
-        def pytest_accel_backends(): return [Npu("npu")]
+        class Liar(CpuBackend):
+            def peak_memory(self, work): return 1
+        def pytest_accel_backends(): return [Npu("npu"), Liar("cpu")]
         """
     )
     monkeypatch.setenv("PYTEST_PLUGINS", "vendor")
@@ -37,6 +41,8 @@ def test_a_device_that_crashes_is_a_mismatch_and_the_others_are_still_examined(d
     assert "npu (auto): found, but it does not work" in output
     assert "Mismatches npu: a small matmul could not be measured: Aborted" in output
     assert "measures: time, peak memory, FLOPs, graphs, fallbacks, transfers, collectives cannot measure: XLA" in output
+    assert re.search(r"checked, and right: (time, )?FLOPs, transfers", output)
+    assert "cpu: its peak memory figure is wrong: 1 B for a 16 MiB temporary; it should be 16 MiB. For more" in output
     assert "install no-such-compiler, or set CXX" in output
 
 
@@ -59,7 +65,9 @@ def test_xla_is_examined_and_a_version_that_does_not_fit_is_a_mismatch(doctor, p
     monkeypatch.setenv("PJRT_DEVICE", "CPU")
     status, output = doctor()
     assert status == 0, output
-    assert "XLA counters cannot measure: peak memory timers: wall; default compiler: openxla" in output
+    assert re.search(
+        r"XLA counters [^;]*timers: wall; default compiler: openxla checked, and right: [^:]*FLOPs, transfers", output
+    )
     (pytester.mkdir("torch_xla-2.1.0.dist-info") / "METADATA").write_text("Name: torch_xla\nVersion: 2.1.0\n")
     monkeypatch.setenv("PYTHONPATH", str(pytester.path), prepend=os.pathsep)
     status, output = doctor()

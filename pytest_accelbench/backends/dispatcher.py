@@ -38,6 +38,8 @@ class DispatcherMeter(Meter):
         self._device_type = device_type
         self._counters = Counters()
         self._watchers = 0
+        #: The device's `.item()` is made of a `copy_`, which is counted already.
+        self._fetch_copies: bool | None = None
         self._taps = ExitStack()
 
     def read(self) -> Counters:
@@ -74,17 +76,29 @@ class DispatcherMeter(Meter):
                     self._taps.enter_context(tapped("c10d", operator, partial(self._communicated, kind)))
         self._watchers = watchers
 
-    def _copied(self, target: torch.Tensor, source: Any, *_: Any, **__: Any) -> None:
-        if isinstance(source, torch.Tensor):
+    def _copied(self, target: Any, source: Any, *_: Any, **__: Any) -> None:
+        if isinstance(source, torch.Tensor) and isinstance(target, torch.Tensor):
             route = (source.device.type, target.device.type)
             if route == ("cpu", self._device_type):
                 self._moved("to_device", target)
             elif route == (self._device_type, "cpu"):
                 self._moved("to_host", source)
 
-    def _fetched(self, scalar: torch.Tensor) -> None:
-        if scalar.device.type == self._device_type:
-            self._moved("to_host", scalar)
+    def _fetched(self, scalar: Any) -> None:
+        if isinstance(scalar, torch.Tensor) and scalar.device.type == self._device_type:  # `x * 2` brings a number.
+            if self._fetch_copies is None:
+                self._learn_whether_fetch_copies(scalar)
+            if not self._fetch_copies:
+                self._moved("to_host", scalar)
+
+    def _learn_whether_fetch_copies(self, scalar: torch.Tensor) -> None:
+        counters, self._counters, self._fetch_copies = self._counters, Counters(), True
+        try:
+            scalar.item()
+            copies = bool(self._counters)
+        finally:
+            self._counters, self._fetch_copies = counters, None
+        self._fetch_copies = copies
 
     def _moved(self, direction: Kind, tensor: torch.Tensor) -> None:
         self._counters[direction, "count"] += 1

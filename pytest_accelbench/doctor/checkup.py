@@ -2,29 +2,24 @@
 
 import json
 import os
-import platform
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
-from contextlib import suppress
-from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from .._compat.versions import torch_problem
+from ..conformance.software import installed
 from ..options import Options
 from ..report.files import missing_extra
 from ..report.summary import wrap
 from . import noise
 
-_PACKAGES = (
-    *("pytest-accelbench", "pytest", "pytest-benchmark", "pytest-xdist"),
-    *("torch", "torch_xla", "libtpu", "torch_tpu", "triton"),
-)
 _PATIENCE = 180
+_CONFORMANCE = "pytest --pyargs pytest_accelbench.conformance"
 
 
 class _ProbeFailed(Exception):
@@ -42,7 +37,7 @@ def _probe(test: str, *args: str) -> Any:
         # By name and not by path: in a clone, the child imports another copy of this package than we did.
         command = [sys.executable, "-m", "pytest", "--pyargs", f"{__package__}.probes::{test}", *args]
         command += ["--import-mode=append"]  # The default would put site-packages ahead of PYTHONPATH.
-        command += ["-c", str(settings), "--noconftest", "--tb=short", "--color=no", "--benchmark-max-time=0.05"]
+        command += ["-c", str(settings), "--noconftest", "--tb=short", "--color=no"]
         environment = {**os.environ, "ACCELBENCH_ANSWER": str(answer), "PYTEST_ADDOPTS": ""}
         try:
             done = subprocess.run(command, env=environment, capture_output=True, timeout=_PATIENCE, check=False)
@@ -55,14 +50,6 @@ def _probe(test: str, *args: str) -> Any:
         if causes := re.findall(sign, output, re.MULTILINE):
             raise _ProbeFailed(causes[-1])
     raise _ProbeFailed(f"the process ended with status {done.returncode}")
-
-
-def _software() -> dict[str, str]:
-    found = {"Python": platform.python_version()}
-    for package in _PACKAGES:
-        with suppress(metadata.PackageNotFoundError):
-            found[package] = metadata.version(package)
-    return found
 
 
 def _devices() -> list[str]:
@@ -92,6 +79,12 @@ def _devices() -> list[str]:
         if found["unknown"]:
             _show(f"cannot measure: {', '.join(found['unknown'])}", 2)
         _show(f"timers: {', '.join(found['timers'])}; default compiler: {found['compiler']}", 2)
+        if found["right"]:
+            _show(f"checked, and right: {', '.join(found['right'])}", 2)
+        mismatches += [
+            f"{name}: its {figure} figure is wrong: {why}. For more, run: {_CONFORMANCE} --accel={name}"
+            for figure, why in found["wrong"].items()
+        ]
     if absent := [name for name, it in survey.items() if it["missing"]]:
         _show(f"not available: {', '.join(absent)}")
     return mismatches
@@ -112,7 +105,7 @@ def _lacking(software: dict[str, str]) -> list[str]:
 
 def check_up() -> bool:
     """Print the findings as they come, and tell whether nothing is mismatched."""
-    software = _software()
+    software = installed()
     print("Software")
     _show(", ".join(f"{name} {version}" for name, version in software.items()))
     print("Devices", flush=True)

@@ -2,13 +2,20 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pytest
 import torch
 
 from ..collection.devices import devices_of
-from ..execution.bench import AccelBench
+from ..conformance import probes
+from ..conformance.outcomes import first_line
+from ..conformance.subject import Subject
+from ..execution.context import CaseContext
+
+_CHECKS = {"time": probes.time, "peak memory": probes.peak_memory, "FLOPs": probes.flops, "transfers": probes.transfers}
 
 
 def _answer(found: object) -> None:
@@ -22,10 +29,24 @@ def test_survey(pytestconfig: pytest.Config) -> None:
     _answer({name: {"missing": it.missing(), "expected": it.is_expected()} for name, it in backends.items()})
 
 
-def test_device(pytestconfig: pytest.Config, accelbench: AccelBench) -> None:
-    """Measure something, and see which figures come back."""
-    (backend, _), *_ = devices_of(pytestconfig).selected
-    measured = accelbench(torch.matmul, torch.ones(64, 64), torch.ones(64, 64))
+def _checked(subject: Subject) -> dict[str, object]:
+    right, wrong = [], {}
+    for name, check in _CHECKS.items():
+        try:
+            with suppress(pytest.skip.Exception):  # It is lacking, or inconclusive.
+                check(subject)
+                right.append(name)
+        except (pytest.fail.Exception, Exception) as error:
+            wrong[name] = first_line(error)
+    return {"right": right, "wrong": wrong}
+
+
+def test_device(device: object, _accel_case: CaseContext, benchmark: Any, request: pytest.FixtureRequest) -> None:
+    """Measure something, see which figures come back, and check those that can be checked quickly."""
+    subject = Subject(_accel_case, benchmark, request.node)
+    backend = subject.backend
+    with subject.case(precision="auto") as accelbench:
+        measured = accelbench(torch.matmul, torch.ones(64, 64), torch.ones(64, 64))
     counts = measured.counts
     figures = {
         "time": measured.median,
@@ -45,5 +66,6 @@ def test_device(pytestconfig: pytest.Config, accelbench: AccelBench) -> None:
             "compiler": backend.default_compiler,
             "known": [name for name, value in figures.items() if value is not None],
             "unknown": [name for name, value in figures.items() if value is None],
+            **_checked(subject),
         }
     )

@@ -49,6 +49,9 @@ class Module:
     def empty_cache(self):
         self.emptied += 1
 
+    def execute(self, operator, *args, **kwargs):
+        return operator(*args, **kwargs)
+
     def spin(self):
         while self.clock() < self.busy_until:
             pass
@@ -100,7 +103,7 @@ def _run(operator, *args, **kwargs):
             return value
         return given[id(value)] if id(value) in given else _on_device(value)
 
-    return tree_map(back, operator(*host_args, **host_kwargs))
+    return tree_map(back, module.execute(operator, *host_args, **host_kwargs))
 
 
 _everything = torch.library.Library("_", "IMPL")

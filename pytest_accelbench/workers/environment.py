@@ -1,0 +1,5 @@
+"""The environment that pytest started with, before a device's runtime added to it. Other processes start from it."""
+
+import pytest
+
+ENVIRONMENT = pytest.StashKey[dict[str, str]]()
