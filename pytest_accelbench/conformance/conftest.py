@@ -16,17 +16,16 @@ from .table import Table
 
 if TYPE_CHECKING:
     from ..backends.base import Backend
-    from ..execution.context import CaseContext
     from .subject import Subject
 
 _HERE = Path(__file__).parent
 
 
 @pytest.fixture
-def subject(device: object, _accel_case: CaseContext, benchmark: Any, request: pytest.FixtureRequest) -> Subject:
+def subject(device: object, benchmark: Any, request: pytest.FixtureRequest) -> Subject:
     from .subject import Subject
 
-    return Subject(_accel_case, benchmark, request.node)
+    return Subject(benchmark, request)
 
 
 def _backend(config: pytest.Config) -> Backend | None:

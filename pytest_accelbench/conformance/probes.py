@@ -51,7 +51,7 @@ def peak_memory(subject: Subject) -> str:
 
     tall, wide = torch.ones(2048, 4), torch.ones(4, 2048)
     freed = peak("a 16 MiB temporary", lambda a, b: (a @ b) @ a, tall, wide, output=tall.nbytes, temporary=16 * _MIB)
-    kept = peak("an 8 MiB result", torch.neg, torch.ones(2 * _MIB), output=8 * _MIB)
+    kept = peak("a 2 MiB result", torch.neg, torch.ones(_MIB // 2), output=2 * _MIB)
     return f"{freed}, {kept}"
 
 

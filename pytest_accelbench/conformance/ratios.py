@@ -52,9 +52,11 @@ def check_ratio(ours: Reading, theirs: Reading, band: Band, of: str, *, exact: b
         if low <= least and most <= high:
             return figure
         is_contended = contention.share() > CONTENDED
-        slack = _GROSS if is_contended else 1 if exact else _CLEAR
+        slack = 1 if exact else _CLEAR
+        if is_contended:
+            slack = _GROSS
         least, most = median_interval(ratios, 0.999)
         if rounds >= _LEAST_TO_FAIL and (most < low / slack or least > high * slack):
             fail(f"{figure}; it should be {low:.3g} to {high:.3g}")
     why = "other processes took the cores" if is_contended else f"it may be {least:.3g} to {most:.3g}"
-    inconclusive(f"{figure}; it should be {low:.3g} to {high:.3g}, and {why}")
+    return inconclusive(f"{figure}; it should be {low:.3g} to {high:.3g}, and {why}")

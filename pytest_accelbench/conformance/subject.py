@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from .._compat import pytest_benchmark
+from ..collection.cases import CASE
 from ..collection.markers import Marks
 from ..execution.bench import AccelBench
 from ..execution.context import CaseContext
@@ -21,17 +22,18 @@ __tracebackhide__ = True
 
 
 class Subject:
-    def __init__(self, outer: CaseContext, benchmark: Any, node: pytest.Item) -> None:
+    def __init__(self, benchmark: Any, request: pytest.FixtureRequest) -> None:
+        outer: CaseContext = request.getfixturevalue(CASE)
         assert outer.backend
         self.backend = outer.backend
         self.device = outer.backend.device
         #: Keeps other pytest runs off the device.
         self.alone = outer.coordination.alone
         self._outer = outer
-        self._node = node
+        self._node = request.node
         self._unused_benchmark = copy.copy(benchmark)
         pytest_benchmark.claim(benchmark)
-        node.user_properties.append((DEVICE, self._describe()))
+        self._node.user_properties.append((DEVICE, self._describe()))
 
     def _describe(self) -> str:
         backend, module = self.backend, getattr(torch, self.backend.device_type, None)

@@ -13,7 +13,6 @@ from ..collection.devices import devices_of
 from ..conformance import probes
 from ..conformance.outcomes import first_line
 from ..conformance.subject import Subject
-from ..execution.context import CaseContext
 
 _CHECKS = {"time": probes.time, "peak memory": probes.peak_memory, "FLOPs": probes.flops, "transfers": probes.transfers}
 
@@ -41,9 +40,9 @@ def _checked(subject: Subject) -> dict[str, object]:
     return {"right": right, "wrong": wrong}
 
 
-def test_device(device: object, _accel_case: CaseContext, benchmark: Any, request: pytest.FixtureRequest) -> None:
+def test_device(device: object, benchmark: Any, request: pytest.FixtureRequest) -> None:
     """Measure something, see which figures come back, and check those that can be checked quickly."""
-    subject = Subject(_accel_case, benchmark, request.node)
+    subject = Subject(benchmark, request)
     backend = subject.backend
     with subject.case(precision="auto") as accelbench:
         measured = accelbench(torch.matmul, torch.ones(64, 64), torch.ones(64, 64))

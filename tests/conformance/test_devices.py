@@ -7,6 +7,8 @@ from importlib.util import find_spec
 import pytest
 from tables import SUITE, checks, having
 
+pytestmark = pytest.mark.filterwarnings("ignore:Not saving anything")
+
 TF32 = "precision takes effect and is put back (tf32)"
 # Every pair of the gate is a fresh start on a device with a runtime, and CI has no time for those.
 NO_GATE = "-k", "not test_gate"
@@ -21,8 +23,14 @@ def conforms(ran, count, may_lack):
     assert not ran.rows
 
 
-def test_cpu(run):
+def test_cpu_with_a_gate_that_has_the_users_plugins(run, pytester):
+    pytester.makeconftest(f"""
+        def pytest_runtest_call(item):
+            if item.originalname == "test_it" and item.config.pluginmanager.has_plugin("scripted"):
+                open({str(pytester.path / "seen in the gate")!r}, "w").close()
+    """)
     conforms(run(None, *SUITE, "--accel=cpu", "-o", "accel_gate_time=3s", "--strict-markers"), 27, [])
+    assert (pytester.path / "seen in the gate").exists()
 
 
 @pytest.mark.xla

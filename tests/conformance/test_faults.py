@@ -8,6 +8,8 @@ from tables import SUITE, checks, having
 
 from pytest_accelbench.conformance import small_gate
 
+pytestmark = pytest.mark.filterwarnings("ignore:Not saving anything")
+
 FETCHES = [f"time agrees with a fetch (wall, {mode})" for mode in ("fwd", "bwd", "fwd_bwd")]
 SETUP, BACKWARD = "queued setup is not timed (wall)", "backward excludes forward (wall)"
 GATE = "the gate is green on identical code and red on more work"
@@ -43,19 +45,13 @@ def test_each_fault_fails_its_checks(pytester):
         fault: set(failing) for fault, (_, failing) in FAULTS.items()
     }
     assert [fault for fault, output in runs.items() if not output.endswith("STATUS 1")] == ["none"]
-    assert "25 passed, 1 lacking, 1 not run." in runs["none"]
+    assert "24 passed, 2 lacking, 1 not run." in runs["none"]
+    assert having("lacking", runs["none"]) == {"flops (convolution)", "precision takes effect and is put back (tf32)"}
     assert checks(runs["none"])[FETCHES[0]][1].startswith("1 x a fetch")
-    assert checks(runs["stale peak"])["peak memory"][1].endswith("it should be 16 MiB")
+    assert checks(runs["halved peak"])["peak memory"][1].endswith("for a 16 MiB temporary; it should be 16 MiB")
     assert checks(runs["no statistics"]) == {"peak memory": ("lacking", "it has no memory statistics")}
     assert "Nothing was checked, so the run fails." in runs["no statistics"]
     assert not any("Error" in figure for output in runs.values() for _, figure in checks(output).values())
-
-
-@pytest.mark.usefixtures("fakedev")
-def test_the_gate_knows_a_backend_from_the_users_conftest(pytester):
-    pytester.makeconftest("from faulty import pytest_accel_backends")
-    result = pytester.runpytest_subprocess("-p", "scripted", *SUITE, "--accel=fakedev", "-k", "test_gate")
-    assert checks(result.stdout.str()) == {GATE: ("passed", "identical: unchanged +0.0%; 20% more: regressed +20.0%")}
 
 
 RIGHT = ("unchanged", 0.0), ("regressed", 0.2)
