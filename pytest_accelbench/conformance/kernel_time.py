@@ -5,7 +5,6 @@ from collections.abc import Callable
 from statistics import median
 
 import torch
-from torch.autograd import DeviceType, ProfilerActivity
 
 from ..backends.work import profiling
 from .outcomes import lacking
@@ -26,13 +25,13 @@ def _kernels(call: Callable[[], object]) -> dict[str, list[float]]:
         torch.cuda.synchronize()
     found = defaultdict(list)
     for event in profile.kineto_results.events():
-        if event.device_type() == DeviceType.CUDA:
+        if event.device_type().name == "CUDA":
             found[event.name()].append(event.duration_ns() / 1e9)
     return found
 
 
 def kernel_time(call: Callable[[], object], device: torch.device) -> Reading:
-    if ProfilerActivity.CUDA not in torch.profiler.supported_activities():
+    if torch.profiler.ProfilerActivity.CUDA not in torch.profiler.supported_activities():
         lacking("this build of torch cannot profile a GPU")
     flush = torch.empty(_FLUSH_BYTES, dtype=torch.int8, device=device)
     # The flush is a kernel in some versions of torch and a memset in others, so its name is looked up.

@@ -16,7 +16,7 @@ from .kernel_time import kernel_time
 from .outcomes import inconclusive, lacking
 from .ratios import check_ratio
 from .subject import Subject
-from .workload import chain, operands, size_for
+from .workload import chain, fetch_time, operands, size_for
 
 _MICROSECONDS = (5, 10, 20, 50, 200, 1000, 5000)
 _AIM, _AIM_FROM = 0.03, 20
@@ -36,19 +36,27 @@ def test_a_layer_is_still_right_once_it_has_been_timed(subject: Subject, timer: 
     subject.report(format_time(measured.median or 0))
 
 
-def test_work_on_a_side_stream_is_timed(subject: Subject, timer: str) -> None:
+@pytest.mark.parametrize("ending", ["joined", "left_running"])
+def test_work_on_a_side_stream_is_timed(subject: Subject, timer: str, ending: str) -> None:
+    if timer == "cudagraph" and ending == "left_running":
+        lacking("a CUDA graph cannot end with work on another stream")
     width, links = size_for(subject.backend)
-    side = torch.cuda.Stream(subject.device)
+    side, args = torch.cuda.Stream(subject.device), operands(width, subject.device)
 
-    def forked(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-        current = torch.cuda.current_stream()  # Under a capture it is not the default one.
-        side.wait_stream(current)
+    def left_running(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        side.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(side):
-            result = chain(x, weight, links)
-        current.wait_stream(side)
-        return result.sum()
+            return chain(x, weight, links).sum()
 
-    subject.report(probes.against_a_fetch(subject, forked, *operands(width, subject.device), timer=timer))
+    def joined(x: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        result = left_running(x, weight)
+        torch.cuda.current_stream().wait_stream(side)
+        return result
+
+    def check(timed: Timer) -> str:
+        return check_ratio(partial(timed, 1), partial(fetch_time, joined, *args), probes.SAME_TIME, "a fetch")
+
+    subject.report(subject.timing(check, [joined if ending == "joined" else left_running], args, timer=timer))
 
 
 def test_an_autotuned_triton_kernel(subject: Subject, timer: str) -> None:

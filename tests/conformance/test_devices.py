@@ -69,7 +69,7 @@ def test_an_absent_device_is_not_green(run):
 
 def test_cuda_adds_its_timers_and_its_own_checks(run):
     listed = run(None, *SUITE, "--accel=cuda", "--accel-missing=skip", "--co", "-q").output
-    for name in ("fetch[cuda-cudagraph-bwd]", "stream_is_timed[cuda-events]", "profiler[cuda-5000us]"):
+    for name in ("fetch[cuda-cudagraph-bwd]", "stream_is_timed[cuda-events-joined]", "profiler[cuda-5000us]"):
         assert name in listed
 
 
