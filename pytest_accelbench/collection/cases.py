@@ -13,7 +13,7 @@ from ..backends.base import Backend
 from ..errors import BadValue
 from ..measure.compiling import Compiler
 from ..measure.precision import resolve as resolve_precision
-from ..options import FIXTURES, MODES, options_of
+from ..options import FIXTURES, MODES, Options, options_of
 from ..results import INDUCTOR_MODES
 from . import markers
 from .devices import Choice, devices_of
@@ -41,6 +41,9 @@ class CaseSpec:
 
     def __repr__(self) -> str:
         return self.id
+
+    def is_deterministic(self, options: Options) -> bool:
+        return options.deterministic if self.marks.deterministic is None else self.marks.deterministic
 
 
 SPEC = pytest.StashKey[CaseSpec]()

@@ -39,7 +39,7 @@ class CaseContext:
         self.spec = spec
         self.options = options
         self.backend: Backend | None = None
-        self.deterministic = options.deterministic if spec.marks.deterministic is None else spec.marks.deterministic
+        self.deterministic = spec.is_deterministic(options)
         #: By key, and without tensors.
         self.measured: dict[str, Measured] = {}
         self.tracked: dict[str, Tracked] = {}

@@ -14,6 +14,7 @@ import pytest
 from .._compat import pytest_benchmark
 from .._util import patching
 from ..backends.base import Backend
+from ..backends.determinism import early_variables
 from ..backends.xla.stray import StrayUse
 from ..collection import markers
 from ..collection.budgets import breaches
@@ -60,6 +61,11 @@ class Runner:
         else:
             mine = [item for item in items if self.scheduler.assignment_of(item).here]
         self._to_start = list(dict.fromkeys(filter(None, map(backend_of, mine))))
+        early: dict[str, str] = {}
+        for item in mine:
+            if (backend := backend_of(item)) and item.stash[SPEC].is_deterministic(self._options):
+                early |= early_variables(backend.device_type)
+        self._stack.enter_context(patching.environment(early))
 
     def _start(self, backend: Backend) -> None:
         if backend in self._started:

@@ -11,7 +11,7 @@ import torch
 
 from pytest_accelbench._compat import kernels
 from pytest_accelbench._util import patching
-from pytest_accelbench.backends import cuda
+from pytest_accelbench.backends import cuda, determinism
 from pytest_accelbench.backends.determinism import deterministic, early_variables
 
 
@@ -54,6 +54,23 @@ def test_fp32_overrides_an_inherited_tf32_and_leaves_it_inherited():
 
 def test_only_cublas_needs_its_variable_before_the_first_test():
     assert (early_variables("cuda"), early_variables("cpu")) == ({"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}, {})
+
+
+@pytest.mark.filterwarnings("ignore:Not saving anything")
+@pytest.mark.parametrize(("selected", "value"), [("test_", ":4096:8"), ("test_first", None)])
+def test_a_deterministic_case_has_it_set_before_the_first_test(run, monkeypatch, selected, value):
+    monkeypatch.delenv("CUBLAS_WORKSPACE_CONFIG", raising=False)
+    monkeypatch.setitem(determinism._FLAGS, "cpu", {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"})
+    source = f"""
+        import os
+        def test_first():
+            assert os.environ.get("CUBLAS_WORKSPACE_CONFIG") == {value!r}
+        @pytest.mark.accel(deterministic=True)
+        def test_second(device):
+            pass
+    """
+    run(source, "--accel=cpu", "-k", selected).passes(2 if value else 1)
+    assert "CUBLAS_WORKSPACE_CONFIG" not in os.environ
 
 
 def test_nvml_and_triton_are_not_imported_ahead_of_need():
