@@ -166,7 +166,7 @@ class AccelBench:
         try:
             results = pipeline.run(functions, (args, kwargs))
         except Unsupported as error:
-            raise pytest.skip.Exception(str(error)) from None
+            raise self._skip(next(iter(functions)), error) from None
         if pipeline.timed:
             self._context.measured |= {key: result.without_tensors() for key, result in results.items()}
         for key, result in results.items():
@@ -175,6 +175,10 @@ class AccelBench:
         self._note_nothing_compiled(results.values())
         self._raise_failures(pipeline.errors, measured_any=bool(results))
         return {key: result.measurement for key, result in results.items()}
+
+    def _skip(self, key: str, error: Unsupported) -> BaseException:
+        self._context.coordination.untimeable(key, str(error))
+        return pytest.skip.Exception(str(error))
 
     def _note_nothing_compiled(self, results: Iterable[Measured]) -> None:
         context = self._context
@@ -185,8 +189,7 @@ class AccelBench:
     def _raise_failures(self, errors: Mapping[str, BaseException], *, measured_any: bool) -> None:
         """Raise what went wrong in a comparison's implementations. Skips count only if nothing else is left."""
         errors = {
-            key: pytest.skip.Exception(str(error)) if isinstance(error, Unsupported) else error
-            for key, error in errors.items()
+            key: self._skip(key, error) if isinstance(error, Unsupported) else error for key, error in errors.items()
         }
         skips = {key: error for key, error in errors.items() if isinstance(error, pytest.skip.Exception)}
         failures = {key: error for key, error in errors.items() if key not in skips}

@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from ..measure.sampling import Facts
 from ..results import Verdict
-from ..workers.reports import RemoteResult
+from ..workers.reports import RemoteResult, failed
 from .decision import Limits, Peers
 from .entry import Entry, Observation
 from .inputs import InputCheck, other_settings
-from .messages import BASE, HEAD, GatedTest
+from .messages import BASE, HEAD, GatedTest, SideFinished
 from .pairing import Effort
 
 _ESCAPED = (
@@ -29,6 +29,17 @@ class SideResult:
     escaped: bool = False
     #: It ran in a fork, or without its checks.
     took_shortcut: bool = False
+
+
+def _failing_if_untimeable(base: SideResult | None, head: SideResult) -> SideResult:
+    """A call that the timer refuses is skipped. Where the base's was timed, that would hide any slowdown."""
+    finished = head.result.finished
+    if base and isinstance(finished, SideFinished) and not head.result.failure:
+        for key, reason in finished.untimeable.items():
+            if key in base.observations and base.observations[key].is_timed:
+                result = failed(f"The base's {repr(key) if key else 'call'} was timed, and this one is not. {reason}")
+                return dataclasses.replace(head, result=result)
+    return head
 
 
 class Evidence:
@@ -105,9 +116,10 @@ class Evidence:
 
         With no `base`, the test is new unless `base_error` kept it from being collected.
         """
+        head = _failing_if_untimeable(base, head)
         sides = {name: side for name, side in ((BASE, base), (HEAD, head)) if side}
         facts = {name: {key: each.facts for key, each in side.observations.items()} for name, side in sides.items()}
-        failed = any(side.result.failure for side in sides.values())
+        any_failed = any(side.result.failure for side in sides.values())
         fails_our_calls = head.result.failure and any(each.is_plain for each in facts[HEAD].values())
         if self.is_cold(facts.values()) or (fails_our_calls and not self.as_written):
             self.as_written, self.result = True, None
@@ -116,17 +128,17 @@ class Evidence:
                 entry.timed.clear()
             return None
         was_timed = {key for key, entry in self.entries.items() if entry.timed and not entry.settled}
-        if not failed and head.took_shortcut and any(was_timed - set(each) for each in facts.values()):
+        if not any_failed and head.took_shortcut and any(was_timed - set(each) for each in facts.values()):
             self._in_full = True
             for entry in self._open_entries:
                 entry.timed.clear()
             return f"{self.test.nodeid} stopped measuring, and is run again in fresh processes"
-        if failed and head.took_shortcut:
+        if any_failed and head.took_shortcut:
             self._in_full = True
             if head.result.failure:
                 self.result = None
                 return f"{self.test.nodeid} failed, and is run again in fresh processes: {head.result.failure.headline}"
-        if base and not failed and not self.known():
+        if base and not any_failed and not self.known():
             self._known = {
                 name: {key: dataclasses.replace(each, arguments={}) for key, each in found.items()}
                 for name, found in facts.items()

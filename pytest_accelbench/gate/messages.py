@@ -63,6 +63,8 @@ class SideFinished(Finished):
     loaded: Loaded = field(default_factory=Loaded)
     #: The modules that a template should import for its forks.
     imported: frozenset[str] = frozenset()
+    #: Why the timer could not time a call, by its key.
+    untimeable: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

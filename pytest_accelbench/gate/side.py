@@ -39,6 +39,7 @@ class Side(Remote):
         self._timeouts = Timeouts()
         self._as_written = False
         self._known: Mapping[str, Facts] = {}
+        self._untimeable: dict[str, str] = {}
         self._variables: Mapping[str, str] = {}
         #: A test has set a variable that would come too late for what the template had preloaded.
         self._sets_variables = False
@@ -53,7 +54,7 @@ class Side(Remote):
 
     def run_test(self, request: RunTest, session: pytest.Session) -> None:
         request = request.expect(RunGated)
-        self._as_written, self._known = request.as_written, request.known
+        self._as_written, self._known, self._untimeable = request.as_written, request.known, {}
         _seed()
         super().run_test(request, session)
 
@@ -98,14 +99,15 @@ class Side(Remote):
     def finished(self, config: pytest.Config, packed: Finished) -> SideFinished:
         loaded = self._loading.take(look=not self._known)
         imported = frozenset() if self._sets_variables else preloading.slow_imports()
-        return SideFinished(**vars(super().finished(config, packed)), loaded=loaded, imported=imported)
+        common = vars(super().finished(config, packed))
+        return SideFinished(**common, loaded=loaded, imported=imported, untimeable=self._untimeable)
 
     def preload(self, modules: Sequence[str]) -> None:
         preloading.preload(modules)
         self._variables = preloading.variables()
 
     def coordination(self, slowest: Callable[[float], float] | None) -> Coordination:
-        return Coordination(self.alone, slowest, self._directed, self._known)
+        return Coordination(self.alone, slowest, self._directed, self._known, self._untimeable.__setitem__)
 
     def _directed(
         self, targets: Sequence[Timeable], sampling: SamplingConfig, coordination: Coordination

@@ -113,6 +113,8 @@ class Coordination:
     directed: Callable[[Sequence[Timeable], SamplingConfig, "Coordination"], list[Timing]] | None = None
     #: What an earlier run of the same test on the same code found, by key. Its checks and figures are not repeated.
     known: Mapping[str, Facts] = field(default_factory=dict)
+    #: Is told the key of each call that the timer cannot time, and why.
+    untimeable: Callable[[str, str], object] = lambda key, reason: None
 
     def agree(self, value: float) -> float:
         return self.slowest(value) if self.slowest else value

@@ -55,3 +55,21 @@ def test_whole_processes_alternate_on_a_gpu_in_exclusive_process_mode(project, t
     ran = project.gate()
     assert ran.verdicts == {"test_op[same]": "unchanged", "test_op[slower]": "regressed"}, ran.output
     assert ran.output.count("takes one process at a time") == 1
+
+
+def test_a_call_that_can_no_longer_be_captured_is_not_green(project):
+    source = """
+        import fakecuda
+        def queues(): fakecuda.driver.launch(1e-3)
+        def waits(): fakecuda.driver.item()
+        def test_alone(accelbench): accelbench({0})
+        def test_compared(accelbench): accelbench.using(check=False).compare({{"a": queues, "b": {0}}})
+        def test_never(accelbench): accelbench(waits)
+        def test_same(accelbench): accelbench(queues)
+    """
+    project.write("test_ops.py", source.format("queues"))
+    project.commit()
+    project.write("test_ops.py", source.format("waits"))
+    ran = project.gate("-p", "fakecuda", "--accel=fakecuda", "--accel-timer=cudagraph")
+    ran.fails("test_alone", "The base's call was timed", ".item()").fails("test_compared", "The base's 'b' was timed")
+    assert list(ran.outcomes().values())[2:] == ["skipped", "passed"], ran.output
