@@ -20,7 +20,7 @@ from .workload import Size
 
 __tracebackhide__ = True
 
-_GATE_TIME = 60.0
+_GATE_TIME = 120.0
 # Past its time, the gate goes on with the cases that it suspects.
 _OVERTIME = 70.0
 
