@@ -3,6 +3,7 @@
 tests/test_private_names.py and tests/backends/test_cuda.py watch the names.
 """
 
+import gc
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -39,5 +40,11 @@ def preparations_seen() -> Iterator[set[Preparation]]:
             if method := getattr(owner, name, None):
                 stack.enter_context(patching.attribute(owner, name, watched(kind, method)))
         yield seen
-    if not had_triton and "triton" in sys.modules:  # It came too late to be watched, and had compiled nothing before.
+    # It came too late to be watched. Dynamo imports it too, as does any optimizer, and that alone compiles nothing.
+    if not had_triton and _has_compiled_a_kernel():
         seen.add("jit")
+
+
+def _has_compiled_a_kernel() -> bool:
+    kernel = getattr(sys.modules.get("triton.compiler"), "CompiledKernel", None)
+    return kernel is not None and any(type(each) is kernel for each in gc.get_objects())

@@ -19,6 +19,8 @@ class DeviceTimer:
 
     #: The seconds that the host took for a call of the latest sample.
     host_time = 0.0
+    #: Set this to have the gaps between launches timed after all.
+    keeps_gaps = False
 
     def __call__(self, calls: int) -> float:
         raise NotImplementedError

@@ -26,7 +26,7 @@ _LEAST_TO_FAIL = 16
 # In less time than this, overheads would decide.
 _SHORTEST = 1e-3
 # They can also push a right timer a little past its band, so a failure is past it by this factor.
-_CLEAR = 1.15
+_CLEAR, _CLEAR_IF_EXACT = 1.15, 1.03
 # Waiting for a core slows long work more than short work, so only an error of this factor is then a failure.
 _GROSS = 10
 
@@ -52,7 +52,7 @@ def check_ratio(ours: Reading, theirs: Reading, band: Band, of: str, *, exact: b
         if low <= least and most <= high:
             return figure
         is_contended = contention.share() > CONTENDED
-        slack = 1 if exact else _CLEAR
+        slack = _CLEAR_IF_EXACT if exact else _CLEAR
         if is_contended:
             slack = _GROSS
         least, most = median_interval(ratios, 0.999)

@@ -113,19 +113,21 @@ def _kernels(device: torch.device) -> dict[int, tuple[_Kernel, float]]:
 
 @pytest.mark.parametrize("microseconds", _MICROSECONDS, ids="{}us".format)
 def test_events_agree_with_the_profiler(subject: Subject, microseconds: int) -> None:
-    """Within 3% from 20 us up. Below that, it is enough to be closer than `do_bench`."""
+    """Within 3%, beside what the events themselves add. Below 20 us, it is enough to be closer than `do_bench`."""
     _require_triton(subject)
     with subject.alone():
         kernel, do_bench = _kernels(subject.device)[microseconds]
     x = kernel.operand(subject.device)
 
-    def check(timed: Timer) -> str:
+    def check(timed: Timer, empty: Timer) -> str:
         profiled = kernel_time(partial(kernel.fn, x), subject.device)
         if not (seconds := profiled()):
             inconclusive("the profiler lost the kernel's launches")
         theirs = do_bench / seconds
         margin = _AIM if microseconds >= _AIM_FROM else max(_AIM, abs(theirs - 1))
-        of = f"the profiler's time, of which do_bench reads {theirs:.3g} x"
-        return check_ratio(partial(timed, 10), profiled, (1 - margin, 1 + margin), of, exact=True)
+        added = empty(50)
+        band = 1 - margin, 1 + max(margin, _AIM + added / seconds)
+        figure = check_ratio(partial(timed, 10), profiled, band, "the profiler's time", exact=True)
+        return f"{figure}; an empty call reads {format_time(added)}, and do_bench {theirs:.3g} x"
 
-    subject.report(subject.timing(check, [kernel.fn], [x], precision="fp16", timer="events"))
+    subject.report(subject.timing(check, [kernel.fn, lambda x: x], [x], precision="fp16", timer="events"))

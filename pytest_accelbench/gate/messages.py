@@ -107,6 +107,8 @@ class TimeSlice(Message):
     calls: int
     samples: int
     core: int
+    #: Time the host's gaps between launches too, as the other side has had to.
+    keeps_gaps: bool = False
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,8 @@ class SliceTimed(Message):
     mean: float
     #: The part of the slice for which a thread was waiting for a core.
     waited: float = 0.0
+    #: The timer left out the host's gaps between launches.
+    is_gapless: bool = False
 
     @property
     def is_calm(self) -> bool:

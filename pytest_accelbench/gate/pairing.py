@@ -77,6 +77,7 @@ class _Slicer:
         self._samples = max(1, round(_SLICE / (found.calls * found.seconds)))
         self._core = _ORDER.randrange(2**16)
         self._allocations: list[list[_Turn]] = []
+        self._keeps_gaps = False
 
     def _calibrate(self) -> Calibrated:
         found = [side.ask(Calibrate(self._key), Calibrated) for side in shuffled(self._sides)]
@@ -139,8 +140,11 @@ class _Slicer:
         self._allocations.append([])
 
     def _take_turn(self) -> _Turn:
-        request = TimeSlice(self._key, self._calibration.calls, self._samples, self._core)
+        request = TimeSlice(self._key, self._calibration.calls, self._samples, self._core, self._keeps_gaps)
         answers = {side: side.ask(request, SliceTimed) for side in shuffled(self._sides)}
+        if not self._keeps_gaps and len({each.is_gapless for each in answers.values()}) > 1:
+            self._keeps_gaps = True  # A time with the host's gaps says nothing beside one without them.
+            return self._take_turn()
         self._allocations[-1].append(turn := tuple(answers[side] for side in self._sides))
         return turn
 

@@ -91,6 +91,9 @@ class PlainCall:
 
         return self.stack.enter_context(reallocator(held_by(self._target, (self._args, self._kwargs))))
 
+    def keep_gaps(self) -> None:
+        pass
+
     def reallocate(self) -> None:
         # Other objects stay: a copy could change what the call does, and fresh processes move them anyway.
         self._move_tensors()
@@ -138,6 +141,9 @@ class Recorded:
 
     def time(self, calls: int) -> float:
         return self._seconds
+
+    def keep_gaps(self) -> None:
+        pass
 
     def reallocate(self) -> None:
         pass

@@ -70,13 +70,15 @@ def serve(
                 return Profiled(
                     operators, _functions_run(by_key[key], roots, coordination) if functions else frozenset()
                 )
-            case TimeSlice(key, calls, count, core):
+            case TimeSlice(key, calls, count, core, keeps_gaps):
                 _move_to(core)
                 target, contention = by_key[key], Contention(sampling.clock)
+                if keeps_gaps:
+                    target.keep_gaps()
                 times = [(coordination.time(target, calls), target.host_time) for _ in range(count)]
                 waited = coordination.agree(contention.share())
                 samples = positive([seconds for seconds, _ in times])
-                timed = SliceTimed(float(median(samples)), fmean(map(max, times)), waited)
+                timed = SliceTimed(float(median(samples)), fmean(map(max, times)), waited, target.host_time > 0)
                 (calm if timed.is_calm else contended).setdefault(key, Timing([], calls)).samples.extend(samples)
                 return timed
         raise UnexpectedMessage(request)

@@ -277,6 +277,10 @@ class Implementation:
                 self.undo()
             return seconds
 
+    def keep_gaps(self) -> None:
+        if isinstance(self._timer, DeviceTimer):
+            self._timer.keeps_gaps = True
+
     @cached_property
     def _move(self) -> Callable[[], None]:
         inputs = self.step.inputs

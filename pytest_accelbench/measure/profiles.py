@@ -51,7 +51,9 @@ def own_times(events: Sequence[Any]) -> dict[str, float]:
             times[each.key] += each.self_device_time_total if has_device_times else each.self_cpu_time_total
         return times
     kernels = set(times)
-    for each in on_host:
+    # CUPTI's own work within an operator is an event with that operator's id, and is given the same kernels.
+    latest_first = sorted(on_host, key=lambda each: each.time_range.start, reverse=True)
+    for each in {each.id: each for each in latest_first if each.kernels}.values():
         for kernel in each.kernels:
             if each.name != _OUTSIDE and kernel.name in kernels:
                 times[each.name] += kernel.duration

@@ -82,6 +82,9 @@ class Timeable(Protocol):
     def time(self, calls: int) -> float:
         """Make that many calls and return the seconds that one took."""
 
+    def keep_gaps(self) -> None:
+        """From now on, leave the host's time in."""
+
     def reallocate(self) -> None:
         """Move the inputs to fresh memory."""
 

@@ -90,6 +90,7 @@ class Step:
                 self._clear_grads()
             output = self._learning_forward(self.fn if eager else self._compiled)
             tensors = dict(tensor_paths(output, "output"))
+            self._finish(tensors)
             kept = self._protected(output)
             inputs = {f"{name} (input)" if name in self.parameters else name: leaf for name, leaf in inputs.items()}
             grads = self._kept_backward(output, tensors, inputs, upstream) if self.mode.backward else {}
@@ -101,6 +102,11 @@ class Step:
         differentiable = frozenset(path for path, tensor in tensors.items() if tensor.grad_fn is not None)
         returned = {path: id(tensor) for path, tensor in tensors.items()}
         return Call(kept, grads, list(inputs), self.parameters, differentiable, returned)
+
+    def _finish(self, results: dict[str, torch.Tensor]) -> None:
+        """Wait before results are copied, since another stream may still be writing them."""
+        if not self.mode.backend.lazy:
+            self.mode.backend.wait(results)
 
     def _protected(self, value: Any) -> Any:
         # Backward or the optimizer may overwrite it. On a lazy device, a copy now would change the graph.
@@ -142,7 +148,9 @@ class Step:
             backend.wait(roots)
         torch.autograd.backward(roots, seeds)
         named = {**self.parameters, **{name: leaf for name, leaf in inputs.items() if leaf.requires_grad}}
-        return {name: self._protected(leaf.grad) for name, leaf in named.items() if leaf.grad is not None}
+        grads: dict[str, torch.Tensor] = {name: leaf.grad for name, leaf in named.items() if leaf.grad is not None}
+        self._finish(grads)
+        return {name: self._protected(grad) for name, grad in grads.items()}
 
     def _start_optimizer(self) -> None:
         assert self.mode.optimizer

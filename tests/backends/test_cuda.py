@@ -112,6 +112,19 @@ def test_triton_calls_its_hooks_only_to_compile():
     assert seen == {"jit"}
 
 
+@pytest.mark.parametrize(("then", "expected"), [("pass", "set()"), ("kernel = object.__new__(Kernel)", "{'jit'}")])
+def test_to_import_triton_is_not_to_compile(then, expected):
+    pytest.importorskip("triton")
+    code = f"""if True:
+        from pytest_accelbench._compat.kernels import preparations_seen
+        with preparations_seen() as seen:
+            from triton.compiler import CompiledKernel as Kernel
+            {then}
+        print(seen)
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == expected
+
+
 def test_inductors_recording_call_is_warm_up(run):
     run(
         """

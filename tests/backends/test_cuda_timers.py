@@ -67,9 +67,14 @@ def test_a_call_that_waits_for_the_gpu_is_timed_with_its_gaps(gpu):
     assert timer.host_time == 0  # The gate would count the wait for the preparation.
 
 
+def test_untimed_work_hides_none_of_a_blocking_calls_launches(gpu):
+    timer = timer_of("events", lambda: (gpu.launch(MS, on_host=9 * MS), gpu.item()), lambda: gpu.launch(30 * MS))
+    assert timer(3) == pytest.approx(10 * MS + fakecuda.WAIT)
+
+
 def test_a_call_that_fills_the_queue_is_blocking(gpu):
     timer = timer_of("events", lambda: [gpu.launch(1e-5, on_host=1e-6) for _ in range(2 * fakecuda.QUEUE_DEPTH)])
-    assert (timer(1), timer.flags()) == (pytest.approx(2e-5 * fakecuda.QUEUE_DEPTH), ("blocking",))
+    assert (timer(1), timer.flags()) == (pytest.approx(2e-5 * fakecuda.QUEUE_DEPTH + 1e-6), ("blocking",))
 
 
 def test_a_call_that_begins_to_wait_later_is_blocking_too(gpu):
@@ -250,3 +255,26 @@ def test_the_events_timer_keeps_its_flags_when_the_gate_moves_the_inputs(run):
             assert "host-bound" in accelbench(lambda: fakecuda.driver.launch(1e-3, on_host=2e-3)).flags
     """
     run(source, *ON_THE_STAND_IN).passes(1)
+
+
+def test_results_are_read_once_another_stream_has_written_them(run):
+    source = """
+        import fakecuda
+        @pytest.mark.accel(mode=["fwd", "fwd_bwd"])
+        def test_a(accelbench, monkeypatch):
+            pending = []
+            def late(value):
+                fakecuda.driver.launch(1e-3)
+                pending.append(((result := torch.zeros_like(value)).numpy(), value.numpy()))
+                return result
+            def wait(self, results=None):
+                fakecuda.driver.synchronize()
+                while pending:
+                    result, value = pending.pop()
+                    result[:] = value
+            monkeypatch.setattr(fakecuda.Backend, "wait", wait)
+            class Negate(torch.autograd.Function):
+                forward = backward = staticmethod(lambda ctx, x: late(-x.detach()))
+            accelbench.using(reference=torch.neg)(Negate.apply, torch.randn(8))
+    """
+    run(source, *ON_THE_STAND_IN).passes(2)

@@ -73,3 +73,17 @@ def test_a_call_that_can_no_longer_be_captured_is_not_green(project):
     ran = project.gate("-p", "fakecuda", "--accel=fakecuda", "--accel-timer=cudagraph")
     ran.fails("test_alone", "The base's call was timed", ".item()").fails("test_compared", "The base's 'b' was timed")
     assert list(ran.outcomes().values())[2:] == ["skipped", "passed"], ran.output
+
+
+def test_both_sides_are_timed_with_their_gaps_if_one_has_to_be(project):
+    source = """
+        import fakecuda
+        def launches(count): return lambda: [fakecuda.driver.launch(3e-6, on_host=8e-6) for _ in range(count)].clear()
+        def test_fills_the_queue(accelbench): accelbench(launches(fakecuda.QUEUE_DEPTH + {0}))
+        def test_no_longer_does(accelbench): accelbench(launches(fakecuda.QUEUE_DEPTH - {0}))
+    """
+    project.write("test_ops.py", source.format(-5))
+    project.commit()
+    project.write("test_ops.py", source.format(5))
+    ran = project.gate("-p", "fakecuda", "--accel=fakecuda")
+    assert [round(case["change"], 2) for case in ran.cases.values()] == [0.01, -0.01], ran.output

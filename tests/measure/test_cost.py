@@ -148,8 +148,10 @@ def test_a_large_tensor_gets_new_addresses_from_an_allocator_that_reuses_its_blo
 
 
 def test_a_kernel_counts_once_and_the_hosts_waits_not_at_all():
-    def event(name, microseconds, device=DeviceType.CPU, kernels=(), **more):
-        made = FunctionEvent(0, name, 0, 0, microseconds, device_type=device, use_device="cuda", **more)
+    def event(name, microseconds, device=DeviceType.CPU, kernels=(), number=0, start=0, **more):
+        made = FunctionEvent(
+            number, name, 0, start, start + microseconds, device_type=device, use_device="cuda", **more
+        )
         for kernel, duration in kernels:
             made.append_kernel(kernel, 0, duration)
         return made
@@ -157,7 +159,9 @@ def test_a_kernel_counts_once_and_the_hosts_waits_not_at_all():
     events = [
         event("(outside operators)", 900, kernels=[("triton_add", 7)], is_user_annotation=True),
         event("(outside operators)", 200, DeviceType.CUDA, is_user_annotation=True),
-        event("aten::mm", 20, kernels=[("gemm", 100)]),
+        event("Activity Buffer Request", 9, kernels=[("gemm", 100)], number=1, start=5),
+        event("aten::mm", 20, kernels=[("gemm", 100)], number=1),
+        event("Lazy Function Loading", 2, kernels=[("gemm", 100)], number=1, start=15),
         event("cudaDeviceSynchronize", 800),
         *(event(*each, DeviceType.CUDA) for each in [("gemm", 100), ("triton_add", 7), ("replayed", 3)]),
     ]

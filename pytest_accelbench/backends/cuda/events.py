@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from statistics import median
 from time import perf_counter
 from typing import NamedTuple
@@ -46,7 +47,8 @@ class EventTimer(DeviceTimer):
             if self._escapes is None:
                 first = self._on_current_stream()
                 self._escapes = escapes(self._work, first.device_time if first.was_held else math.inf, self._flush)
-            spans = [self._on_all_streams() if self._escapes else self._on_current_stream() for _ in range(calls)]
+            sample = partial(self._from_idle, torch.cuda.synchronize) if self._escapes else self._on_current_stream
+            spans = [sample() for _ in range(calls)]
         self.host_time = sum(span.host_time for span in spans) / calls
         return sum(span.device_time for span in spans) / calls
 
@@ -59,7 +61,7 @@ class EventTimer(DeviceTimer):
 
     @property
     def _blocks(self) -> bool:
-        return self._unheld > len(self._ratios)
+        return self.keeps_gaps or self._unheld > len(self._ratios)
 
     def _on_current_stream(self) -> _Span:
         if not self._blocks:
@@ -73,8 +75,7 @@ class EventTimer(DeviceTimer):
                     self._ratios.append(span.host_time / span.device_time if span.device_time else math.inf)
                     return span._replace(host_time=first_host_time)
             self._unheld += 1
-        # The host's time would include its wait for the untimed work.
-        return _Span(self._span(0.0).device_time)
+        return self._from_idle(wait=int)
 
     def _span(self, hold: float) -> _Span:
         start, end = self._prepare()
@@ -88,12 +89,13 @@ class EventTimer(DeviceTimer):
         torch.cuda.synchronize()
         return _Span(start.elapsed_time(end) / 1e3, host_time, was_held)
 
-    def _on_all_streams(self) -> _Span:
+    def _from_idle(self, wait: Callable[[], object]) -> _Span:
+        """Time a call with its gaps. Were the untimed work still running, the host would get ahead behind it."""
         start, end = self._prepare()
         torch.cuda.synchronize()
         start.record()
         self._work.run()
-        torch.cuda.synchronize()
+        wait()
         end.record()
         torch.cuda.synchronize()
         return _Span(start.elapsed_time(end) / 1e3)
