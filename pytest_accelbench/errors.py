@@ -10,7 +10,7 @@ class OutOfMemory(AccelError):
 
 
 class Unsupported(AccelError):
-    """The case's timer cannot time this kind of call, so the case is skipped."""
+    """The case's device or timer lacks what it needs, so the case is skipped."""
 
 
 class BadValue(ValueError):

@@ -31,6 +31,8 @@ def test_a_device_that_crashes_is_a_mismatch_and_the_others_are_still_examined(d
             def opened(self, index): os.abort()
         class Liar(CpuBackend):
             def peak_memory(self, work): return 1
+        from pytest_accelbench.conformance import outcomes, probes
+        probes.check_ratio = lambda *_: outcomes.inconclusive("0.75 x a fetch")
         def pytest_accel_backends(): return [Npu("npu"), Liar("cpu")]
         """
     )
@@ -41,7 +43,7 @@ def test_a_device_that_crashes_is_a_mismatch_and_the_others_are_still_examined(d
     assert "npu (auto): found, but it does not work" in output
     assert "Mismatches npu: a small matmul could not be measured: Aborted" in output
     assert "measures: time, peak memory, FLOPs, graphs, fallbacks, transfers, collectives cannot measure: XLA" in output
-    assert re.search(r"checked, and right: (time, )?FLOPs, transfers", output)
+    assert "checked, and right: FLOPs, transfers not proven: time, which reads 0.75 x a fetch" in output
     assert "cpu: its peak memory figure is wrong: 1 B for a 16 MiB temporary; it should be 16 MiB. For more" in output
     assert "install no-such-compiler, or set CXX" in output
 

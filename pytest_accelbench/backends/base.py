@@ -13,7 +13,7 @@ from typing_extensions import Self
 from .._compat.torch import accelerator_type, fp32_precisions_restored
 from .._util import shortages
 from .._util.host import host_cache_size
-from ..errors import AccelError
+from ..errors import AccelError, Unsupported
 from .counters import Meter
 from .dispatcher import DispatcherMeter
 from .sharding import DTensorSharding, Sharding
@@ -285,7 +285,10 @@ class Backend:
         return False
 
     def process_group_backend(self) -> str:
-        return str(torch.distributed.get_default_backend_for_device(self.device_type))
+        try:
+            return str(torch.distributed.get_default_backend_for_device(self.device_type))
+        except ValueError:
+            raise Unsupported(f"{self.id} has registered no backend for torch.distributed") from None
 
     def start_lone_group(self) -> None:
         """Make a default process group of this process alone."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,10 +23,16 @@ _HERE = Path(__file__).parent
 
 
 @pytest.fixture
-def subject(device: object, benchmark: Any, request: pytest.FixtureRequest) -> Subject:
+def subject(device: object, benchmark: Any, request: pytest.FixtureRequest) -> Iterator[Subject]:
+    import torch
+
     from .subject import Subject
 
-    return Subject(benchmark, request)
+    dtype = torch.get_default_dtype()  # A project's conftest may have changed it, or turned gradients off.
+    torch.set_default_dtype(torch.float32)
+    with torch.enable_grad():
+        yield Subject(benchmark, request)
+    torch.set_default_dtype(dtype)
 
 
 def _backend(config: pytest.Config) -> Backend | None:

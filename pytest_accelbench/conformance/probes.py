@@ -52,7 +52,15 @@ def peak_memory(subject: Subject) -> str:
     tall, wide = torch.ones(2048, 4), torch.ones(4, 2048)
     freed = peak("a 16 MiB temporary", lambda a, b: (a @ b) @ a, tall, wide, output=tall.nbytes, temporary=16 * _MIB)
     kept = peak("a 2 MiB result", torch.neg, torch.ones(_MIB // 2), output=2 * _MIB)
-    return f"{freed}, {kept}"
+    reused = peak("a chain of 2 MiB steps", _steps, torch.ones(_MIB // 2), output=2 * _MIB, temporary=2 * _MIB)
+    return f"{freed}, {kept}, {reused}"
+
+
+def _steps(x: torch.Tensor) -> torch.Tensor:
+    """Each step frees the one before, so a figure that counts no frees reads four times too much."""
+    for _ in range(8):
+        x = x.sin()
+    return x
 
 
 def transfers(subject: Subject) -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import sysconfig
@@ -42,8 +43,9 @@ import sys
 
 
 def pytest_addoption(pluginmanager):
-    for number, file in enumerate({files}):
-        spec = importlib.util.spec_from_file_location(f"conftest_{{number}}", file)
+    for name, file, root in {files}:
+        sys.path.append(root)
+        spec = importlib.util.spec_from_file_location(name, file)
         sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
         pluginmanager.register(module)
@@ -77,14 +79,21 @@ def run_gate(config: pytest.Config, device: str, size: Size) -> dict[str, dict[s
     found = {case["id"].removesuffix("]").rpartition("-")[2]: case for case in cases}
     if found.keys() != {"same", "more"}:
         output = (done.stdout + done.stderr).decode(errors="replace")
+        if done.returncode == pytest.ExitCode.USAGE_ERROR and (refusal := re.search(r"error: .*", output)):
+            pytest.skip(f"the gate is not given the project's options, and its pytest said {refusal[0]}")
         fail(f"the gate ended with status {done.returncode} and no verdicts\n{output}")
     return found
 
 
-def _conftests(config: pytest.Config) -> list[str]:
-    """Return the user's own, one of which may register the device."""
-    files = [Path(name) for name, _ in config.pluginmanager.list_name_plugin()]  # Such a plugin's name is its path.
-    return [str(file) for file in files if file.name == "conftest.py" and file.parent != Path(__file__).parent]
+def _conftests(config: pytest.Config) -> list[tuple[str, str, str]]:
+    """Return the user's own, one of which may register the device: its module's name, its file and its import root."""
+    found: list[tuple[str, str, str]] = []
+    for path, module in config.pluginmanager.list_name_plugin():  # Such a plugin's name is its path.
+        file = Path(path)
+        if file.name == "conftest.py" and file.parent != Path(__file__).parent:
+            packages = getattr(module, "__name__", "").split(".")[:-1]
+            found.append((".".join([*packages, f"conftest_{len(found)}"]), path, str(file.parents[len(packages)])))
+    return found
 
 
 def _environment(config: pytest.Config) -> Mapping[str, str]:

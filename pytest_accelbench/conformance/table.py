@@ -90,6 +90,6 @@ class Table:
         if self._checked_nothing():
             yield f"{counts}. Nothing was checked, so the run fails."
         elif tally[INCONCLUSIVE]:
-            yield f"{counts}. What is inconclusive is not proven: run it again on a quieter machine."
+            yield f"{counts}. What is inconclusive is not proven. If it repeats on a quiet machine, do not trust it."
         else:
             yield f"{counts}."

@@ -1,6 +1,7 @@
 """What a case sets takes effect on the device, and is put back."""
 
 import os
+import re
 import warnings
 
 import pytest
@@ -101,7 +102,11 @@ def _require(subject: Subject, name: str) -> Precision:
             precision = Precision(resolve(name, "fwd", subject.backend), subject.backend)
             precision.autocast()
         _plain_error(subject, precision.dtype)
-    except (AccelError, RuntimeError, TypeError, UserWarning) as error:
+    except (AccelError, NotImplementedError, TypeError, UserWarning) as error:
+        lacking(first_line(error))
+    except RuntimeError as error:
+        if not re.search("implement|support", str(error), re.IGNORECASE):
+            raise
         lacking(first_line(error))
     return precision
 

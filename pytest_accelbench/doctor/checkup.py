@@ -81,6 +81,8 @@ def _devices() -> list[str]:
         _show(f"timers: {', '.join(found['timers'])}; default compiler: {found['compiler']}", 2)
         if found["right"]:
             _show(f"checked, and right: {', '.join(found['right'])}", 2)
+        for figure, why in found["unproven"].items():
+            _show(f"not proven: {figure}, which reads {why}", 2)
         mismatches += [
             f"{name}: its {figure} figure is wrong: {why}. For more, run: {_CONFORMANCE} --accel={name}"
             for figure, why in found["wrong"].items()

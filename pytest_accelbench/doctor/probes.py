@@ -2,7 +2,6 @@
 
 import json
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import torch
 
 from ..collection.devices import devices_of
 from ..conformance import probes
-from ..conformance.outcomes import first_line
+from ..conformance.outcomes import INCONCLUSIVE, first_line
 from ..conformance.subject import Subject
 
 _CHECKS = {"time": probes.time, "peak memory": probes.peak_memory, "FLOPs": probes.flops, "transfers": probes.transfers}
@@ -29,15 +28,18 @@ def test_survey(pytestconfig: pytest.Config) -> None:
 
 
 def _checked(subject: Subject) -> dict[str, object]:
-    right, wrong = [], {}
+    right, unproven, wrong = [], {}, {}
     for name, check in _CHECKS.items():
         try:
-            with suppress(pytest.skip.Exception):  # It is lacking, or inconclusive.
-                check(subject)
-                right.append(name)
+            check(subject)
+            right.append(name)
+        except pytest.skip.Exception as skip:
+            outcome, _, why = first_line(skip).partition(": ")
+            if outcome == INCONCLUSIVE:
+                unproven[name] = why
         except (pytest.fail.Exception, Exception) as error:
             wrong[name] = first_line(error)
-    return {"right": right, "wrong": wrong}
+    return {"right": right, "unproven": unproven, "wrong": wrong}
 
 
 def test_device(device: object, benchmark: Any, request: pytest.FixtureRequest) -> None:

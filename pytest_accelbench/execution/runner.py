@@ -171,7 +171,6 @@ class Runner:
         try:
             result = yield
         except Exception as error:
-            _refuse_stray_xla(item)
             context = item.stash.get(_CONTEXT, None)
             if not (context and context.backend and context.backend.is_out_of_memory(error)):
                 raise
@@ -181,7 +180,6 @@ class Runner:
                 f"Out of memory on {context.backend.id}. Use smaller inputs, such as --accel-size=small, or a lower "
                 f"precision.\n{error}"
             ).with_traceback(error.__traceback__) from None
-        _refuse_stray_xla(item)
         if _CONTEXT in item.stash:
             self._check_budget(item.stash[_CONTEXT], markers.read(item).budget)  # A hook or fixture may have added one.
         return result
@@ -208,6 +206,8 @@ class Runner:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
+        if call.when != "teardown" and (refusal := _stray_xla(item)):  # A skip for want of devices too.
+            report.outcome, report.longrepr = "failed", "\n\n".join(filter(None, [refusal, report.longreprtext]))
         context = item.stash.get(_CONTEXT, None)
         if context and call.when == "call":
             context.is_reported = True
@@ -237,11 +237,11 @@ def _leaving_room(coordination: Coordination, backend: Backend) -> Coordination:
     return dataclasses.replace(coordination, directed=emptied_first)
 
 
-def _refuse_stray_xla(item: pytest.Item) -> None:
-    if _STRAY_XLA in item.stash and item.stash[_STRAY_XLA].has_happened():
-        backend = backend_of(item)
-        assert backend
-        raise AccelError(
-            f"This spmd test uses torch_xla, but it ran on {backend.id} ranks, where XLA has not been set up to shard. "
-            "Pass --accel=xla, or --accel=tpu. To skip it on other devices, add @pytest.mark.accel(device='xla')."
-        )
+def _stray_xla(item: pytest.Item) -> str | None:
+    backend = backend_of(item)
+    if not (backend and _STRAY_XLA in item.stash and item.stash[_STRAY_XLA].has_happened()):
+        return None
+    return (
+        f"This spmd test uses torch_xla, but it ran on {backend.id} ranks, where XLA has not been set up to shard. "
+        "Pass --accel=xla, or --accel=tpu. To skip it on other devices, add @pytest.mark.accel(device='xla')."
+    )

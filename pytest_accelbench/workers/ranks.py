@@ -8,11 +8,13 @@ from datetime import timedelta
 from functools import cached_property
 from typing import Any
 
+import pytest
 import torch
 import torch.distributed as dist
 
 from ..backends.base import Backend
 from ..backends.sharding import DTensorSharding
+from ..errors import Unsupported
 
 
 class Ranks:
@@ -46,8 +48,10 @@ class Ranks:
             self.leave()
         if not self._joined:
             if not dist.is_initialized():  # A conftest may have made it.
+                with _skipped_if_unsupported():
+                    name = backend.process_group_backend()
                 dist.init_process_group(
-                    backend.process_group_backend(),
+                    name,
                     store=dist.PrefixStore(f"accelbench/{self._generation}", self.store),
                     rank=self.rank,
                     world_size=self.size,
@@ -78,12 +82,21 @@ class Ranks:
 
 
 @contextmanager
+def _skipped_if_unsupported() -> Iterator[None]:
+    try:
+        yield
+    except Unsupported as error:
+        pytest.skip(str(error))
+
+
+@contextmanager
 def default_group(backend: Backend) -> Iterator[Any]:
     """Yield the default process group: the ranks' if there is one, else a new one of this process alone."""
     if dist.is_initialized():
         yield dist.group.WORLD
         return
-    backend.start_lone_group()
+    with _skipped_if_unsupported():
+        backend.start_lone_group()
     try:
         yield dist.group.WORLD
     finally:

@@ -22,6 +22,8 @@ FAULTS = {
     "merged calls": ("batch", ["every call of a batch is timed (wall)"]),
     "halved peak": ("peak", ["peak memory"]),
     "stale peak": ("peak", ["peak memory"]),
+    "no frees": ("peak", ["peak memory"]),
+    "crashing kernel": ("bf16", ["precision takes effect and is put back (bf16)"]),
     "blind meter": ("transfers", ["transfers"]),
     "wrong formula": ("flops and matmul", ["flops (matmul)", "flops (matmul_bwd)"]),
     "ignored seed": ("seeding", ["seeding takes effect"]),
@@ -51,6 +53,7 @@ def test_each_fault_fails_its_checks(pytester):
     assert checks(runs["halved peak"])["peak memory"][1].endswith("for a 16 MiB temporary; it should be 16 MiB")
     assert checks(runs["no statistics"]) == {"peak memory": ("lacking", "it has no memory statistics")}
     assert "Nothing was checked, so the run fails." in runs["no statistics"]
+    assert checks(runs.pop("crashing kernel")).popitem()[1][1] == "RuntimeError: an illegal memory access"
     assert not any("Error" in figure for output in runs.values() for _, figure in checks(output).values())
 
 

@@ -44,6 +44,8 @@ def execute(operator, *args, **kwargs):
     scripted.spend(1e-6)
     if operator is aten.mm.default or operator is aten.mm.out:
         fakedev.occupy(args[0].numel() * args[1].shape[1] * 8e-9)  # 2 ms at a width of 64.
+        if has("crashing kernel") and args[0].dtype == torch.bfloat16:
+            raise RuntimeError("an illegal memory access")
         if has("coarse products"):
             args = [each.bfloat16().to(each.dtype) for each in args]
     elif operator is aten._local_scalar_dense.default:
@@ -63,7 +65,7 @@ def execute(operator, *args, **kwargs):
         result += next(counter)
     if torch.is_tensor(result) and (storage := result.untyped_storage()).data_ptr() not in given:
         hold(storage.nbytes())
-        weakref.finalize(storage, hold, -storage.nbytes())
+        weakref.finalize(storage, hold, 0 if has("no frees") else -storage.nbytes())
     return result
 
 

@@ -83,7 +83,13 @@ def test_torch_xla_on_ranks_never_passes(run, monkeypatch):
             torch_xla.debug.metrics.clear_all()
             torch.ones(2).to("xla")
         def test_portable(mesh): pass
+        @pytest.fixture
+        def several():
+            torch.ones(2).to("xla")
+            pytest.skip("one device")
+        def test_skips(several): pass
     """
     ran = run(source, "--accel-device-count=1")
     ran.fails("test_xla[first]", "uses torch_xla", "Pass --accel=xla").fails("test_xla[second]", "Pass --accel=xla")
+    ran.fails("test_skips", "Pass --accel=xla")
     assert ran.outcomes()["test_portable[cpu]"] == "passed"

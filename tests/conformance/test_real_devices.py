@@ -24,13 +24,30 @@ def conforms(ran, count, may_lack):
 
 
 def test_cpu_with_a_gate_that_has_the_users_plugins(run, pytester):
-    pytester.makeconftest(f"""
+    package = pytester.mkpydir("tests")
+    (package / "helpers.py").touch()
+    pytester.makepyfile(
+        **{
+            "tests/conftest": f"""
+        import torch
+        from . import helpers
+        torch.set_grad_enabled(False)
+        torch.set_default_dtype(torch.float64)
         def pytest_runtest_call(item):
             if item.originalname == "test_it" and item.config.pluginmanager.has_plugin("scripted"):
                 open({str(pytester.path / "seen in the gate")!r}, "w").close()
-    """)
-    conforms(run(None, *SUITE, "--accel=cpu", "-o", "accel_gate_time=3s", "--strict-markers"), 27, [])
+    """
+        }
+    )
+    conforms(run(None, *SUITE, "--accel=cpu", "-o", "accel_gate_time=3s", "--strict-markers", fresh=True), 27, [])
     assert (pytester.path / "seen in the gate").exists()
+
+
+def test_a_gate_that_lacks_the_projects_options_is_not_the_devices_fault(run, pytester):
+    pytester.makeconftest("def pytest_addoption(parser): parser.addoption('--board', required=True)")
+    ran = run(None, *SUITE, "--accel=cpu", "--board=a", "-k", "test_gate")
+    ((result, why),) = checks(ran.output).values()
+    assert (result, "required: --board" in why) == ("skipped", True), ran.output
 
 
 @pytest.mark.xla
