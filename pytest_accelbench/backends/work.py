@@ -58,6 +58,11 @@ class Work:
     #: Waits for every rank that makes the call, and returns the largest of their values.
     agree: Callable[[float], float] = float
 
+    @property
+    def replayable(self) -> bool:
+        """Tell a vendor's timer whether it may record the calls once and replay them."""
+        return self.unreplayable is None
+
     def on_any_rank(self, condition: bool) -> bool:
         return bool(self.agree(float(condition)))
 

@@ -58,6 +58,26 @@ def test_the_examples_keep_their_ids_and_pass(run, pytester, release, interface)
     )
 
 
+def test_a_vendors_timer_is_told_whether_it_may_replay(run, pytester):
+    pytester.makeconftest("""
+        from pytest_accelbench.backends.cpu import CpuBackend
+        seen = []
+        class Vendor(CpuBackend):
+            def timer(self, name, work, clock):
+                seen.append(work.replayable)
+                return super().timer(name, work, clock)
+        def pytest_accel_backends(): return [Vendor("cpu")]
+    """)
+    source = """
+        from conftest import seen
+        @pytest.mark.parametrize("setup", [None, lambda: ((), {})])
+        def test_a(accelbench, setup):
+            accelbench.using(setup=setup)(lambda: torch.ones(2))
+            assert seen.pop() is (setup is None)
+    """
+    run(source, "--accel=cpu").passes(2)
+
+
 def test_the_shipped_suite_keeps_its_ids(run, interface):
     package = Path(cli.__file__).parent
     lines = run(None, "--co", "-q", "--pyargs", "pytest_accelbench.suite", f"--rootdir={package}").output.splitlines()
