@@ -8,7 +8,7 @@ import torch
 
 from .._compat.torch import private_use_name
 from ..errors import AccelError, BadValue
-from . import nvidia_smi, tpu
+from . import tpu
 from .base import Backend
 from .cpu import CpuBackend
 from .cuda import CudaBackend
@@ -64,10 +64,7 @@ class Registry:
             return tpu.TorchTpuBackend()
         if family == "xla" or (family == "tpu" and (tpu.chips() or private_use_name() != "tpu")):
             return XlaBackend(family, self._device_count)
-        made = {"cpu": CpuBackend, "cuda": CudaBackend}.get(family, Backend)(family)
-        if family == "cuda" and torch.version.cuda and nvidia_smi.lacks_bfloat16():
-            made.auto_precision = ("fp16", "amp")
-        return made
+        return {"cpu": CpuBackend, "cuda": CudaBackend}.get(family, Backend)(family)
 
 
 def poisoned(opened: Mapping[str, tuple[Backend, int | None]], own: str | None) -> bool:

@@ -6,6 +6,7 @@ from statistics import median
 
 import torch
 
+from ..backends.cuda import FLUSH_BYTES
 from ..backends.work import profiling
 from .outcomes import lacking
 from .ratios import Reading
@@ -13,7 +14,6 @@ from .ratios import Reading
 __tracebackhide__ = True
 
 _CALLS = 10
-_FLUSH_BYTES = 256 * 2**20
 
 
 def _kernels(call: Callable[[], object]) -> dict[str, list[float]]:
@@ -33,7 +33,7 @@ def _kernels(call: Callable[[], object]) -> dict[str, list[float]]:
 def kernel_time(call: Callable[[], object], device: torch.device) -> Reading:
     if torch.profiler.ProfilerActivity.CUDA not in torch.profiler.supported_activities():
         lacking("this build of torch cannot profile a GPU")
-    flush = torch.empty(_FLUSH_BYTES, dtype=torch.int8, device=device)
+    flush = torch.empty(FLUSH_BYTES, dtype=torch.int8, device=device)
     # The flush is a kernel in some versions of torch and a memset in others, so its name is looked up.
     if not (flushes := set(_kernels(flush.zero_))):
         lacking("the profiler sees no kernels; it may lack CUPTI, or the permission to use it")

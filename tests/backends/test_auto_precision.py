@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from pytest_accelbench.backends.cuda import nvidia_smi
 from pytest_accelbench.backends.registry import Registry
 from pytest_accelbench.measure.precision import resolve
 
@@ -23,3 +24,13 @@ def test_forward_is_in_float16_before_ampere(monkeypatch, tmp_path, script, expe
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(torch.version, "cuda", "12.8")
     assert resolve("auto", "fwd", Registry(list, None).find("cuda")) == expected
+
+
+def test_nvidia_smi_is_asked_only_for_a_precision_and_only_once(monkeypatch):
+    asked = []
+    monkeypatch.setattr(nvidia_smi, "lacks_bfloat16", lambda: asked.append(True))
+    monkeypatch.setattr(torch.version, "cuda", "12.8")
+    backend = Registry(list, None).find("cuda")
+    assert asked == []
+    assert [resolve("auto", "fwd", backend) for _ in range(2)] == ["bf16"] * 2
+    assert asked == [True]

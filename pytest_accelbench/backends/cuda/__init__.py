@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +12,22 @@ import torch
 from ..._compat.torch import fp32_precisions_restored
 from ..base import Backend
 from ..work import Clock, Timer, Work
-from . import nvml
+from . import nvidia_smi, nvml
 from .events import EventTimer
 from .graphs import graph_timer
 from .visible import host_index
 
 DEVICE_FILES = Path("/dev")
-_FLUSH_BYTES = 256 * 2**20  # Larger than any L2 cache.
+FLUSH_BYTES = 256 * 2**20  # Larger than any L2 cache.
 
 
 class CudaBackend(Backend):
     falls_back = False
     timers = ("events", "cudagraph", "wall")
+
+    @cached_property
+    def auto_precision(self) -> tuple[str, str]:  # type: ignore[override]
+        return ("fp16", "amp") if torch.version.cuda and nvidia_smi.lacks_bfloat16() else Backend.auto_precision
 
     def count(self) -> int:
         return torch.cuda.device_count()  # Unlike is_available(), it does not initialise the driver.
@@ -72,7 +77,7 @@ class CudaBackend(Backend):
         return super().timer(name, work, clock)
 
     def cache_flusher(self) -> Callable[[], object]:
-        return torch.empty(_FLUSH_BYTES, dtype=torch.int8, device=self.device).zero_
+        return torch.empty(FLUSH_BYTES, dtype=torch.int8, device=self.device).zero_
 
     def clock_reader(self) -> Callable[[], Clock | None]:
         uuid = None if torch.version.hip else getattr(torch.cuda.get_device_properties(self.device), "uuid", None)
