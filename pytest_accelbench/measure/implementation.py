@@ -1,8 +1,6 @@
 """One implementation on its way from a placed function to a measurement."""
 
 import dataclasses
-import inspect
-import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
@@ -13,7 +11,7 @@ from typing import Any
 
 import torch
 
-from .._compat.dynamo import broke_since_reset, force_eager
+from .._compat.dynamo import force_eager
 from .._util.signature import arguments, signature
 from .._util.stats import median_interval, percentile, percentile_interval
 from ..backends.work import Clocked, DeviceTimer, Timer, Work
@@ -26,8 +24,8 @@ from .compiling import Compiler
 from .effects import observe
 from .figures import FIGURES
 from .inputs import Arguments, Inputs
+from .lockstep import in_lockstep
 from .operators import OperatorCounter
-from .placing import listed_tensors
 from .profiles import operator_times, write_profile
 from .reallocation import held_by, reallocator
 from .sampling import Coordination, Facts, SamplingConfig, Timing
@@ -36,6 +34,7 @@ from .steadiness import idle_call, late_change
 from .step import Call, Mode, Step
 from .throttling import PATIENCE, ClockWatch
 from .warmup import Compiled, Warm, WarmUp
+from .wrapping import wrap
 
 __tracebackhide__ = True
 
@@ -84,14 +83,8 @@ class Implementation:
         self._calls = 0
         self.host_time = 0.0
         self._prepares = False
-        self._breaks_twice = False
         self._clock_watch: ClockWatch | None = None
-        compiled = fn
-        if not config.compiler.is_eager:
-            whole = _run_to_its_end(fn) if inspect.isgeneratorfunction(fn) else fn
-            # At a graph break the functions within are compiled on their own, and would be found compiled already.
-            compiled = config.compiler(_apart(whole, key), apart=broke_since_reset()) if key else config.compiler(whole)
-            self._breaks_twice = bool(key) and _is_compiled_directly(whole)
+        compiled, self._breaks_twice = wrap(fn, config.compiler, key)
         differentiate = config.mode.backward or config.mode.grad
         self.step = Step(
             fn, compiled, Inputs(fn, placed, fresh, differentiate=differentiate, apart=bool(key)), config.mode
@@ -149,7 +142,7 @@ class Implementation:
                 "Return what it computes: a result that is dropped is never computed."
             )
         breaks = warm.counts.graph_breaks
-        if self._breaks_twice and breaks and warm.dynamo_breaks > 1:  # The first counts in `_apart`'s wrapper too.
+        if self._breaks_twice and breaks and warm.dynamo_breaks > 1:
             breaks -= 1
         compiler, cached = self.config.compiler, self._warm_up.was_cached
         self._figures = dataclasses.replace(
@@ -218,25 +211,7 @@ class Implementation:
             work = dataclasses.replace(work, context=partial(_uncompiled, work.context))
         elif self._is_replayed:
             work = dataclasses.replace(work, unreplayable="Inductor replays it as a CUDA graph already")
-        if slowest is None:
-            return work
-        backend, prepare = self._backend, work.prepare
-
-        def run() -> object:
-            results = work.run()
-            for tensor in listed_tensors(results):
-                backend.sharding.settle(tensor)
-            return results
-
-        def prepare_together() -> None:
-            backend.wait(prepare and prepare())
-            slowest(0.0)
-
-        if not (prepare or self._prepares):
-            return dataclasses.replace(work, run=run, agree=slowest)
-        # If one rank has something to restore, all have to meet before each call.
-        reason = "its ranks meet on the host before each call"
-        return dataclasses.replace(work, run=run, prepare=prepare_together, unreplayable=reason, agree=slowest)
+        return work if slowest is None else in_lockstep(work, self._backend, slowest, any_prepares=self._prepares)
 
     def make_timer(self) -> None:
         """Find out whether the timer can time the call, before the gate is told that it is ready."""
@@ -359,25 +334,3 @@ class Implementation:
 def _uncompiled(context: Callable[[], AbstractContextManager[Any]]) -> Iterator[None]:
     with context(), force_eager():
         yield
-
-
-def _run_to_its_end(generator_function: Callable[..., Any]) -> Callable[..., Any]:
-    """Dynamo skips a generator's own frame, but can follow one from the function that uses it up."""
-    return lambda *args, **kwargs: list(generator_function(*args, **kwargs))
-
-
-def _is_compiled_directly(fn: Callable[..., Any]) -> bool:
-    """Tell whether `torch.compile` starts in `fn`'s own code. Around torch's, or an object, it puts a wrapper."""
-    function = fn.forward if isinstance(fn, torch.nn.Module) else fn
-    function = function.__func__ if inspect.ismethod(function) else function
-    return inspect.isfunction(function) and not str(function.__globals__.get("__name__")).startswith("torch.")
-
-
-def _apart(fn: Callable[..., Any], key: str) -> Callable[..., Any]:
-    """Give `fn` a cache of its own. Dynamo's is per code object, which compared implementations may share."""
-
-    def call(*args: Any, **kwargs: Any) -> Any:
-        return fn(*args, **kwargs)
-
-    call.__code__ = call.__code__.replace(co_name=re.sub(r"\W", "_", f"call_{key}"))
-    return call
