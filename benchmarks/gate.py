@@ -44,6 +44,7 @@ def gated(project, *args, slower=()):
         "verdicts": Counter(case["verdict"] for case in cases),
         "slower": list(slower),
         "red": [name_of(case["id"]) for case in cases if case["verdict"] == "regressed"],
+        "of_slower": [case["verdict"] for case in cases if name_of(case["id"]) in slower],
     }
 
 
@@ -116,6 +117,8 @@ def summarise(name, runs):
 
     seconds = [run["seconds"] for run in runs]
     print(f"{name}: {found('red')}; {dict(sum((Counter(run['verdicts']) for run in runs), Counter()))}")
+    if of_slower := Counter(verdict for run in runs for verdict in run.get("of_slower", ())):
+        print(f"  the slower case was called: {dict(of_slower)}")
     print(f"  seconds: median {median(seconds):.1f}, most {max(seconds):.1f}")
     stolen = [run["stolen"] for run in runs]
     print(f"  taken by the host: median {median(stolen):.0%}, most {max(stolen):.0%}")
