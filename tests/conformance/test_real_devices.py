@@ -54,7 +54,7 @@ def test_a_gate_that_lacks_the_projects_options_is_not_the_devices_fault(run, py
 def test_xla(run, monkeypatch):
     monkeypatch.setenv("PJRT_DEVICE", "CPU")
     ran = run(None, *SUITE, "--accel=xla", *NO_GATE, fresh=True)
-    conforms(ran, 26, ["peak memory", "time agrees with a fetch (wall, bwd)"])
+    conforms(ran, 26, ["time agrees with a fetch (wall, bwd)"])
 
 
 def test_torchvulkan(run, monkeypatch, tmp_path):
