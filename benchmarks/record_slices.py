@@ -15,7 +15,8 @@ from pathlib import Path
 import gate_projects as projects
 from common import pytest
 
-from pytest_accelbench.gate import entry, pairs
+from pytest_accelbench.gate import entry
+from pytest_accelbench.gate import pool as pairs
 
 PAIRS_A_TEMPLATE = 6
 #: By case and template, each pair's log ratios in hundredths of a percent: that of the means, and then each slice's.

@@ -17,7 +17,7 @@ from common import ROOT, cold_caches, pytest
 COSTS = """
 import time
 from pytest_accelbench.backends.cpu import CpuBackend
-from pytest_accelbench.measure.operators import OperatorCounter
+from pytest_accelbench.count.operators import OperatorCounter
 spent = []
 
 def timed(function):

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .backends.base import Backend
     from .backends.determinism import register_deterministic_backend
+    from .call.precision import Precision
     from .errors import AccelError, OutOfMemory
     from .execution.bench import AccelBench, Case
-    from .measure.precision import Precision
     from .metrics.assertions import AccelMetrics, Span
     from .metrics.sharding import assert_replicated, assert_sharded, shard
     from .results import Counts, Measurement
@@ -43,7 +43,7 @@ _HOMES = {
     "Counts": "results",
     "Measurement": "results",
     "OutOfMemory": "errors",
-    "Precision": "measure.precision",
+    "Precision": "call.precision",
     "Span": "metrics.assertions",
     "assert_replicated": "metrics.sharding",
     "assert_sharded": "metrics.sharding",

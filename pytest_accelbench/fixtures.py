@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     import torch
 
     from .backends.base import Backend
+    from .call.precision import Precision
     from .execution.bench import AccelBench
     from .execution.context import CaseContext
-    from .measure.precision import Precision
     from .metrics.assertions import AccelMetrics
 
 __tracebackhide__ = True

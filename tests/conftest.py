@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 from _pytest.pytester import SysModulesSnapshot
 
+from pytest_accelbench.workers.leases import lease_of
+
 HELPERS = Path(__file__).parent / "helpers"
 sys.path.append(str(HELPERS))
 PRELUDE = "import pytest, torch, scripted\nfrom scripted import spend\n"
@@ -31,6 +33,21 @@ VERSION_TESTS = (
         "history/test_steps.py::test_s",
     ),
 )
+
+
+def pytest_configure(config):
+    """Let a test use the plugin's fixtures directly: briefly, and without waiting for the other xdist worker."""
+    lease_of(config).inherit()
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "accelbench" in item.fixturenames and not item.get_closest_marker("benchmark"):
+            item.add_marker(pytest.mark.benchmark(max_time=0.005))
+
+
+def pytest_benchmark_generate_machine_info():
+    return {"node": "test"}  # The real answer takes a second.
 
 
 def pytest_itemcollected(item):
@@ -65,7 +82,7 @@ def _own_host(monkeypatch, tmp_path_factory):
     monkeypatch.syspath_prepend(HELPERS)
     monkeypatch.setattr("xdist.plugin._sys_path", sys.path.copy())  # What the workers of a run start with.
     # torch 2.6's Dynamo leaves an earlier run's test_it in the globals of what it compiled, and then objects.
-    if ours := sys.modules.get("pytest_accelbench.measure.wrapping"):
+    if ours := sys.modules.get("pytest_accelbench.measure.compile.wrapping"):
         vars(ours).pop("__import_test_it", None)
     temporary = str(tmp_path_factory.getbasetemp())
 
@@ -136,11 +153,13 @@ def read_run(status, output, directory):
 
 @pytest.fixture
 def run(pytester, tmp_path_factory):
-    """Write `source` as test_it.py, if given, and run pytest on it: in this process, unless `fresh` or `via`."""
+    """Write `source`, a sample file or text, as test_it.py, and run pytest: in this process, unless `fresh` or `via`."""
     directory = tmp_path_factory.mktemp("results")
 
     def run(source, *args, fresh=False, via=(), prelude=PRELUDE, cwd=None):
-        if source:
+        if isinstance(source, Path):
+            shutil.copy(source, pytester.path / "test_it.py")
+        elif source:
             (pytester.path / "test_it.py").write_text(prelude + textwrap.dedent(source))
         files = f"--junitxml={directory / 'junit.xml'}", f"--benchmark-json={directory / 'rows.json'}"
         args = ("-p", "scripted", "--benchmark-max-time=0.005", *files, *args)
@@ -152,6 +171,12 @@ def run(pytester, tmp_path_factory):
         return read_run(result.ret, "\n".join([*result.outlines, *result.errlines]), directory)
 
     return run
+
+
+@pytest.fixture
+def sample(request):
+    """Find a file of tests for a nested run, in the `samples` folder beside the test."""
+    return lambda name: request.path.parent / "samples" / f"{name}.py"
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from pytest_benchmark.stats import Metadata
 from pytest_benchmark.utils import funcname
 
 from .._util import patching, saving
-from ..measure.sampling import SamplingConfig
+from ..measure.timing.sampling import SamplingConfig
 from ..results import Row
 from .pytest import serial_id
 

@@ -10,9 +10,9 @@ import pytest
 
 from .._compat.pytest import is_given_directly, parametrize_in_front, uses_our
 from ..backends.base import Backend
+from ..call.precision import resolve as resolve_precision
 from ..errors import BadValue
-from ..measure.compiling import Compiler
-from ..measure.precision import resolve as resolve_precision
+from ..measure.compile.compiler import Compiler
 from ..options import FIXTURES, MODES, Options, options_of
 from ..results import INDUCTOR_MODES
 from . import markers

@@ -8,7 +8,7 @@ from statistics import median
 from .._util.contention import Contention
 from .._util.stats import median_interval
 from .._util.units import format_time
-from ..measure.sampling import CONTENDED
+from ..measure.timing.sampling import CONTENDED
 from .outcomes import fail, inconclusive
 
 __tracebackhide__ = True

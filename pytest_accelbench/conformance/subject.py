@@ -14,7 +14,7 @@ from ..collection.cases import CASE
 from ..collection.markers import Marks
 from ..execution.bench import AccelBench
 from ..execution.context import CaseContext
-from ..measure.sampling import Coordination, SamplingConfig, Timeable, Timing, undisturbed
+from ..measure.timing.sampling import Coordination, SamplingConfig, Timeable, Timing, undisturbed
 from ..options import Options
 from .table import DEVICE, FIGURE
 

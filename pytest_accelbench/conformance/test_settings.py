@@ -8,10 +8,10 @@ import pytest
 import torch
 
 from .._compat.torch import unusual_matmul_flags
+from ..call.precision import Precision, resolve
+from ..call.seeding import seed
 from ..errors import AccelError
 from ..execution.bench import AccelBench
-from ..measure.precision import Precision, resolve
-from ..measure.seeding import seed
 from .outcomes import fail, first_line, lacking
 from .subject import Subject
 

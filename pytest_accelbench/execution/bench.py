@@ -16,17 +16,17 @@ from typing_extensions import Self
 from .._compat import pytest_benchmark
 from .._compat.python import add_note
 from .._util.units import parse_bytes, parse_flops
+from ..call.step import Mode
 from ..collection import markers
 from ..errors import AccelError, BadValue, Unsupported
-from ..measure.compiling import Compiler
+from ..measure.compile.compiler import Compiler
 from ..measure.implementation import MeasureConfig
 from ..measure.pipeline import Extra, Measured, Pipeline
-from ..measure.placing import placed_in_place
 from ..measure.roofline import with_roofline
 from ..measure.speedup import with_eager_speedup
-from ..measure.step import Mode
 from ..measure.tracking import tracked
 from ..results import Measurement
+from ..state.placing import placed_in_place
 from .context import CaseContext
 
 __tracebackhide__ = True

@@ -8,14 +8,14 @@ from .._compat.dynamo import reset_dynamo
 from .._compat.torch import thread_count, without_donated_buffers
 from ..backends.base import Backend
 from ..backends.determinism import deterministic
+from ..call import seeding
+from ..call.precision import Precision
+from ..call.precision import resolve as resolve_precision
 from ..collection.cases import CaseSpec, resolve_compiler
-from ..measure import seeding
-from ..measure.cold import start_compiler
-from ..measure.compiling import Compiler
+from ..measure.compile.cold import start_compiler
+from ..measure.compile.compiler import Compiler
 from ..measure.pipeline import Measured
-from ..measure.precision import Precision
-from ..measure.precision import resolve as resolve_precision
-from ..measure.sampling import Coordination
+from ..measure.timing.sampling import Coordination
 from ..metrics.sharding import sharding_on
 from ..options import Options
 from ..results import Tracked

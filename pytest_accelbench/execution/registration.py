@@ -16,7 +16,7 @@ from ..workers.assignments import Assignment
 from ..workers.role import Role, parent_of, role_of, under_torchrun
 
 if TYPE_CHECKING:
-    from ..gate.messages import Devices, GatedTest
+    from ..gate.protocol import Devices, GatedTest
     from ..report.collector import Collector
     from .runner import Runner
 
@@ -73,7 +73,7 @@ def register_plugins(
         torchrun.release_output(config)
 
     if role is Role.CHILD:
-        from ..gate.side import BENCHMARKS, Side
+        from ..gate.worker.side import BENCHMARKS, Side
 
         if isinstance(parent_of(config), Side):
             config.stash[BENCHMARKS] = [gated_test(item) for item in _benchmarks(session.items)]
@@ -95,7 +95,7 @@ def register_plugins(
 
 def _gated_test(item: pytest.Item, assignment: Assignment, devices: Devices = ()) -> GatedTest:
     from ..collection.markers import threshold_of
-    from ..gate.messages import GatedTest
+    from ..gate.protocol import GatedTest
 
     return GatedTest(item.nodeid, assignment, threshold_of(item), str(item.path.resolve()), devices)
 

@@ -21,9 +21,9 @@ def rows_of(context: CaseContext) -> list[Row]:
     for key, measured in context.measured.items():
         measurement = measured.measurement
         ours = {
-            **measured.facts.settings,
+            **measured.info.settings,
             "compile": measured.compiler,
-            "inputs": measured.facts.inputs,
+            "inputs": measured.info.inputs,
             "checked": measured.checked,
             "notes": measurement.notes,
             **saved_form(measurement),

@@ -21,8 +21,8 @@ from ..collection.budgets import breaches
 from ..collection.cases import SPEC, CaseSpec, cases_of
 from ..collection.ownership import ASKED_LATE
 from ..errors import AccelError, BadValue, OutOfMemory
-from ..measure.pace import Pace
-from ..measure.sampling import Coordination, SamplingConfig, Timeable, Timing
+from ..measure.timing.host_speed import Pace
+from ..measure.timing.sampling import Coordination, SamplingConfig, Timeable, Timing
 from ..options import options_of
 from ..workers.leases import lease_of
 from ..workers.payload import Payload
@@ -193,7 +193,7 @@ class Runner:
             pytest.fail("accel_budget: the test measured nothing. Call accelbench(...) in it.", pytrace=False)
         lines = []
         for key, measured in context.measured.items():
-            case = ", ".join(filter(None, [key, *(str(measured.facts.settings[axis]) for axis in AXES)]))
+            case = ", ".join(filter(None, [key, *(str(measured.info.settings[axis]) for axis in AXES)]))
             found = [f"accel_budget: {breach} ({case})" for breach in breaches(limits, measured.measurement)]
             context.within_budget[key] = not found
             lines += found

@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 
 from ..errors import CannotCompare
-from ..measure.sampling import Facts
+from ..measure.timing.sampling import CallInfo
 from ..workers.assignments import WorkerKind
 from ..workers.group import Group, Launch, WorkerGroup
 from ..workers.messages import Ended, Lost, M, Message
 from ..workers.reports import RemoteResult, failed, merge
-from .messages import AtBenchmark, Continue, RunGated, SideCollected, SideFinished
-from .provenance import Provenance
+from .checkout.provenance import Provenance
+from .protocol import AtBenchmark, Continue, RunGated, SideCollected, SideFinished
 
 # Two sets of OpenMP threads on the same cores make a short set-up twenty times slower. Only long ones overlap.
 _HEAD_START = 0.3
@@ -46,7 +46,7 @@ class SideController:
         #: The running test started a Python that we could not redirect.
         self.escaped = False
         #: What the running test is waiting to have timed, by key.
-        self.facts: Mapping[str, Facts] = {}
+        self.info: Mapping[str, CallInfo] = {}
         self.result: RemoteResult | None = None
 
     def start(self) -> None:
@@ -92,7 +92,7 @@ class SideController:
     def begin(self, request: RunGated, alone: Callable[[], AbstractContextManager[object]]) -> None:
         """Start a test, with `alone` held for its timed spans. `arrive` waits for it to reach its benchmark or end."""
         assert self._workers
-        self._alone, self.facts, self.result, self.escaped = alone, {}, None, False
+        self._alone, self.info, self.result, self.escaped = alone, {}, None, False
         if self.has(request.nodeid):
             self._send(request)
             if self._workers.speaks_within(_HEAD_START):
@@ -101,7 +101,7 @@ class SideController:
             self.result = failed("The gate's process has no test of this id. Ids must not vary between runs.")
 
     def arrive(self) -> None:
-        if self.result is None and not self.facts:
+        if self.result is None and not self.info:
             self._listen()
 
     def ask(self, request: Message, answer: type[M]) -> M:
@@ -128,7 +128,7 @@ class SideController:
         message = self._workers.receive(self._timeout, self._alone)
         self._workers.pause()
         if isinstance(message, AtBenchmark):
-            self.facts = message.facts
+            self.info = message.info
         elif isinstance(message, Ended):
             for rank in message.ranks:
                 if isinstance(rank, SideFinished):

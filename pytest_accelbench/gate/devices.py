@@ -7,12 +7,12 @@ from contextlib import ExitStack
 
 from ..workers.group import Launch
 from ..workers.leases import Lease
+from .checkout.provenance import Provenance
 from .evidence import Evidence
-from .messages import HEAD, Devices, SideCollected
-from .pairs import Pairs
 from .passes import Passes
+from .pool import Pairs
 from .progress import Progress
-from .provenance import Provenance
+from .protocol import HEAD, Devices, SideCollected
 from .suite import Suite
 
 _CLEAN_UP_TIME = 10.0

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from statistics import median
 
 from .._util.units import format_time
-from ..measure.sampling import Facts
+from ..measure.timing.sampling import CallInfo
 from ..results import Verdict
-from .decision import MEAN_TIME, Decision, Limits, Moved, Peers, decide_both, moved_figures
 from .inputs import InputCheck
-from .messages import Profiled
-from .noise import Estimate, Noise, Replicate, paired, unpaired
-from .pairing import Effort, Sampled
+from .protocol import Profiled
 from .readings import Read, Readings
+from .sampler import Effort, Sampled
+from .stats.model import Estimate, Noise, Replicate, paired, unpaired
+from .stats.sequential import MEAN_TIME, Decision, Limits, Moved, Peers, decide_both, moved_figures
 
 # After the time limit, a suspect gets more pairs up to this many.
 _MOST_PAIRS_OVER_TIME = 12
@@ -33,7 +33,7 @@ _PROFILES, _PROFILED_TIME = 3, 0.1
 class Observation:
     """What one side found of one case in one pair."""
 
-    facts: Facts
+    info: CallInfo
     sampled: Sampled | None = None
     profile: Profiled | None = None
     readings: Read = field(default_factory=dict)
@@ -147,8 +147,8 @@ class Entry:
         already_worse = bool(self.moved.worse)
         if self.inputs.random_shapes:
             self.moved = Moved()
-        elif head.facts.figures:  # A repeat run takes none.
-            self.moved = moved_figures(base.facts, head.facts, self.limits)
+        elif head.info.figures:  # A repeat run takes none.
+            self.moved = moved_figures(base.info, head.info, self.limits)
         if base.profile and head.profile:
             self.profiles += 1
             was, now = _shares(base.profile.operators), _shares(head.profile.operators)

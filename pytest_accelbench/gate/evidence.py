@@ -4,14 +4,14 @@ import dataclasses
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from ..measure.sampling import Facts
+from ..measure.timing.sampling import CallInfo
 from ..results import Verdict
 from ..workers.reports import RemoteResult, failed
-from .decision import Limits, Peers
 from .entry import Entry, Observation
 from .inputs import InputCheck, other_settings
-from .messages import BASE, HEAD, GatedTest, SideFinished
-from .pairing import Effort
+from .protocol import BASE, HEAD, GatedTest, SideFinished
+from .sampler import Effort
+from .stats.sequential import Limits, Peers
 
 _ESCAPED = (
     "it starts a Python that may not have the base's code, because of -I, -E or -S or a PYTHONPATH set in the command"
@@ -58,7 +58,7 @@ class Evidence:
         #: It went wrong in a fork, or without its checks, so it gets neither shortcut.
         self._in_full = False
         #: By side, what the latest full run in which both passed found.
-        self._known: dict[str, dict[str, Facts]] = {}
+        self._known: dict[str, dict[str, CallInfo]] = {}
 
     @property
     def may_fork(self) -> bool:
@@ -68,7 +68,7 @@ class Evidence:
     def _open_entries(self) -> list[Entry]:
         return [entry for entry in self.entries.values() if not entry.settled]
 
-    def known(self) -> Mapping[str, Mapping[str, Facts]]:
+    def known(self) -> Mapping[str, Mapping[str, CallInfo]]:
         """Return what each side need not find out again."""
         in_full = self._in_full or self.as_written or any(entry.needs_full_run for entry in self._open_entries)
         return {} if in_full else self._known
@@ -77,9 +77,9 @@ class Evidence:
         """Tell whether more forks of those templates would add little."""
         return self.result is not None and all(entry.is_done_with(template) for entry in self._open_entries)
 
-    def is_cold(self, facts: Iterable[Mapping[str, Facts]]) -> bool:
+    def is_cold(self, info: Iterable[Mapping[str, CallInfo]]) -> bool:
         """Tell whether this run has just shown that the test must be timed as it is written."""
-        return not self.as_written and any(each.is_cold for side in facts for each in side.values())
+        return not self.as_written and any(each.is_cold for side in info for each in side.values())
 
     def effort(self, key: str, share: float, overhead: float) -> Effort:
         entry = self.entries.get(key) or self._new_entry(key)
@@ -118,17 +118,17 @@ class Evidence:
         """
         head = _failing_if_untimeable(base, head)
         sides = {name: side for name, side in ((BASE, base), (HEAD, head)) if side}
-        facts = {name: {key: each.facts for key, each in side.observations.items()} for name, side in sides.items()}
+        info = {name: {key: each.info for key, each in side.observations.items()} for name, side in sides.items()}
         any_failed = any(side.result.failure for side in sides.values())
-        fails_our_calls = head.result.failure and any(each.is_plain for each in facts[HEAD].values())
-        if self.is_cold(facts.values()) or (fails_our_calls and not self.as_written):
+        fails_our_calls = head.result.failure and any(each.is_plain for each in info[HEAD].values())
+        if self.is_cold(info.values()) or (fails_our_calls and not self.as_written):
             self.as_written, self.result = True, None
             self.sequential |= bool(fails_our_calls)
             for entry in self._open_entries:
                 entry.timed.clear()
             return None
         was_timed = {key for key, entry in self.entries.items() if entry.timed and not entry.settled}
-        if not any_failed and head.took_shortcut and any(was_timed - set(each) for each in facts.values()):
+        if not any_failed and head.took_shortcut and any(was_timed - set(each) for each in info.values()):
             self._in_full = True
             for entry in self._open_entries:
                 entry.timed.clear()
@@ -141,7 +141,7 @@ class Evidence:
         if base and not any_failed and not self.known():
             self._known = {
                 name: {key: dataclasses.replace(each, arguments={}) for key, each in found.items()}
-                for name, found in facts.items()
+                for name, found in info.items()
             }
         if self.result is None or head.result.failure:
             self.result = head.result
@@ -181,9 +181,9 @@ class Evidence:
             entry.settle(Verdict.NEW, "the base does not measure it")
         elif base.escaped:
             entry.doubt(Verdict.INCOMPARABLE, _ESCAPED)
-        elif settings := other_settings(was.facts, now.facts):
+        elif settings := other_settings(was.info, now.info):
             entry.settle(Verdict.INCOMPARABLE, settings)
-        elif differs := entry.inputs.difference(was.facts, now.facts):
+        elif differs := entry.inputs.difference(was.info, now.info):
             entry.doubt(Verdict.INCOMPARABLE, differs)  # The next pair shows whether they are random.
         elif not now.is_timed:
             entry.weigh_readings(was, now, peers)

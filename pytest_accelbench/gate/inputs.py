@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping
 
 from .._util.signature import Argument
 from .._util.units import first_few
-from ..measure.sampling import Facts
+from ..measure.timing.sampling import CallInfo
 
 _ABSENT = Argument("absent")
 
 
-def other_settings(base: Facts, head: Facts) -> str | None:
+def other_settings(base: CallInfo, head: CallInfo) -> str | None:
     changes = [
         f"{name} was {base.settings.get(name)} and is {head.settings.get(name)}"
         for name in {**base.settings, **head.settings}
@@ -29,7 +29,7 @@ class InputCheck:
         #: The arguments whose very size or keys are random.
         self.random_shapes: set[str] = set()
 
-    def difference(self, base: Facts, head: Facts) -> str | None:
+    def difference(self, base: CallInfo, head: CallInfo) -> str | None:
         if self._first is None:
             self._first = head.arguments
         for path, first, now in _differing(self._first, head.arguments):

@@ -6,11 +6,11 @@ from itertools import zip_longest
 
 from ..workers.assignments import Assignment, WorkerKind
 from ..workers.leases import Lease
+from .checkout.provenance import FilesLent, Provenance
 from .evidence import Evidence, SideResult
-from .messages import BASE, HEAD
-from .pairing import shuffled
-from .pairs import Pairs, Started
-from .provenance import FilesLent, Provenance
+from .pool import Pairs, Started
+from .protocol import BASE, HEAD
+from .sampler import shuffled
 from .suite import Suite
 from .visit import visit
 

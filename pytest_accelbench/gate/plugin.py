@@ -22,11 +22,11 @@ from ..workers.leases import lease_of
 from ..workers.messages import Failure
 from ..workers.reports import RemoteResult
 from ..workers.terminal import say
-from . import trees
-from .comparison import NOTHING_COMPARED, ComparedTest, Comparison, compare
-from .launching import Selection
-from .messages import GatedTest
+from .checkout import trees
+from .checkout.launching import Selection
+from .compare import NOTHING_COMPARED, ComparedTest, Comparison, compare
 from .progress import Progress
+from .protocol import GatedTest
 
 
 def _refusal(problem: object) -> pytest.UsageError:

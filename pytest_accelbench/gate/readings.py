@@ -13,7 +13,7 @@ from .._util.stats import student_quantile
 from .._util.units import counted, format_quantity, format_time
 from ..report import cells
 from ..results import Loss, Tracked, Verdict
-from .decision import FALSE_RED, Decision
+from .stats.sequential import FALSE_RED, Decision
 
 COMPILE_TIME = "compile_time"
 # A figure is unchanged on no fewer pairs. One that has few values can repeat by chance.

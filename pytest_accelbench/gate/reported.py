@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from ..measure.sampling import Facts
+from ..measure.timing.sampling import CallInfo
 from ..results import Tracked
 from ..workers.reports import RemoteResult
 from .entry import Observation
@@ -19,7 +19,7 @@ def with_readings(seen: Mapping[str, Observation], result: RemoteResult) -> dict
     for row in (row for report in reports for row in report.get("accelbench", {}).get("rows", ())):
         saved = row["extra_info"]["accelbench"]
         if readings := _readings(saved):
-            observation = seen.get(saved["key"]) or Observation(Facts("", {}), is_timed=False)
+            observation = seen.get(saved["key"]) or Observation(CallInfo("", {}), is_timed=False)
             observations[saved["key"]] = dataclasses.replace(observation, readings=readings)
     return observations
 

@@ -5,10 +5,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from .decision import Peers
 from .evidence import Evidence, SideResult
-from .noise import Noise
 from .progress import Progress
+from .stats.model import Noise
+from .stats.sequential import Peers
 
 # With no --accel-gate-time: at least this long, or this many times the first pass.
 _LEAST_TIME = 120.0

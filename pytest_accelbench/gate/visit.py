@@ -11,9 +11,9 @@ from .controller import SideController, SideExited
 from .entry import Observation
 from .evidence import Evidence, SideResult
 from .inputs import other_settings
-from .messages import HEAD, Profile, Profiled, RunGated
-from .pairing import Sampled, shuffled, take_slices
+from .protocol import HEAD, Profile, Profiled, RunGated
 from .reported import with_readings
+from .sampler import Sampled, shuffled, take_slices
 
 
 def visit(
@@ -38,12 +38,12 @@ def visit(
                 side.arrive()
         for side in sides:
             side.arrive()
-        facts = [side.facts for side in sides]
-        keys = [key for key in facts[-1] if evidence.wants(key) and key in facts[0]]
-        keys = [key for key in keys if not other_settings(facts[0][key], facts[-1][key])]
+        info = [side.info for side in sides]
+        keys = [key for key in info[-1] if evidence.wants(key) and key in info[0]]
+        keys = [key for key in keys if not other_settings(info[0][key], info[-1][key])]
         sampled: list[dict[str, Sampled]] = [{} for _ in sides]
         profiles: list[dict[str, Profiled]] = [{} for _ in sides]
-        if keys and (len(sides) == 2 or evidence.sequential) and not evidence.is_cold(facts):
+        if keys and (len(sides) == 2 or evidence.sequential) and not evidence.is_cold(info):
             with suppress(SideExited), lease.alone(test.assignment.timed):
                 overhead += time.monotonic() - begun
                 sampled = take_slices(
@@ -53,9 +53,9 @@ def visit(
         first, results = evidence.result is None, {}
         for at, side in enumerate(sides):
             seen = {
-                key: Observation(each, sampled[at].get(key), profiles[at].get(key)) for key, each in facts[at].items()
+                key: Observation(each, sampled[at].get(key), profiles[at].get(key)) for key, each in info[at].items()
             }
-            result = side.finish(sample_the_rest=first and side.name == HEAD and not evidence.is_cold(facts))
+            result = side.finish(sample_the_rest=first and side.name == HEAD and not evidence.is_cold(info))
             seen = with_readings(seen, result)
             results[side.name] = SideResult(result, seen, side.escaped, took_shortcut=side.is_fork or bool(known))
     return results

@@ -15,26 +15,26 @@ from .._compat.dynamo import force_eager
 from .._util.signature import arguments, signature
 from .._util.stats import median_interval, percentile, percentile_interval
 from ..backends.work import Clocked, DeviceTimer, Timer, Work
+from ..call.seeding import seeded
+from ..call.step import Call, Mode, Step
+from ..count.operators import OperatorCounter
 from ..errors import AccelError
 from ..metrics.recorder import Recorder, listing
 from ..results import Measurement
-from .accuracy import SEED
-from .checks import Check
-from .compiling import Compiler
-from .effects import observe
+from ..state.inputs import Arguments, Inputs
+from ..state.reallocation import held_by, reallocator
+from ..verify.checks import Check
+from ..verify.effects import observe
+from ..verify.reference import SEED
+from .compile.compiler import Compiler
+from .compile.warmup import Compiled, Warm, WarmUp
+from .compile.wrapping import wrap
 from .figures import FIGURES
-from .inputs import Arguments, Inputs
 from .lockstep import in_lockstep
-from .operators import OperatorCounter
 from .profiles import operator_times, write_profile
-from .reallocation import held_by, reallocator
-from .sampling import Coordination, Facts, SamplingConfig, Timing
-from .seeding import seeded
 from .steadiness import idle_call, late_change
-from .step import Call, Mode, Step
-from .throttling import PATIENCE, ClockWatch
-from .warmup import Compiled, Warm, WarmUp
-from .wrapping import wrap
+from .timing.sampling import CallInfo, Coordination, SamplingConfig, Timing
+from .timing.throttling import PATIENCE, ClockWatch
 
 __tracebackhide__ = True
 
@@ -285,7 +285,7 @@ class Implementation:
                 self._backend.wait(work.run())
             self.undo()
 
-    def facts(self) -> Facts:
+    def info(self) -> CallInfo:
         config, mode = self.config, self.config.mode
         settings = {
             "device": self._backend.id,
@@ -301,7 +301,7 @@ class Implementation:
         }
         figures = {figure.name: figure.value_in(self._figures) for figure in FIGURES if figure.gate}
         untimed = dataclasses.replace(self._figures, output=None, grads={})
-        return Facts(self._signature, settings, {} if self._known else figures, self._arguments, untimed=untimed)
+        return CallInfo(self._signature, settings, {} if self._known else figures, self._arguments, untimed=untimed)
 
     def profile(self, stem: Path) -> None:
         write_profile(self.work(), self._backend, stem)

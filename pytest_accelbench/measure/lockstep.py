@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ..backends.base import Backend
 from ..backends.work import Work
-from .placing import listed_tensors
+from ..state.placing import listed_tensors
 
 __tracebackhide__ = True
 

@@ -15,17 +15,17 @@ from .._compat.dynamo import compiled_anew, compiled_calls_unseen, eager_random_
 from ..backends.base import Backend
 from ..errors import AccelError, Unsupported
 from ..results import Measurement
-from .accuracy import Expectation, Reference, host
-from .checks import Check
-from .cold import empty_caches
+from ..state.inputs import Arguments, made_by
+from ..state.placing import Placer, modules_in, state_of
+from ..state.weights import with_weights_of
+from ..verify.checks import Check
+from ..verify.reference import Expectation, Reference, host
+from .compile.cold import empty_caches
+from .compile.warmup import Compiled
 from .implementation import Implementation, MeasureConfig
-from .inputs import Arguments, made_by
-from .latency import sample_singly
-from .placing import Placer, modules_in, state_of
-from .ratios import ratio_of
-from .sampling import Facts, Timing, sample
-from .warmup import Compiled
-from .weights import with_weights_of
+from .timing.latency import sample_singly
+from .timing.ratios import ratio_of
+from .timing.sampling import CallInfo, Timing, sample
 
 __tracebackhide__ = True
 
@@ -37,7 +37,7 @@ Extra = Callable[[Measurement, Implementation], Measurement]
 @dataclass(frozen=True)
 class Measured:
     measurement: Measurement
-    facts: Facts
+    info: CallInfo
     #: What its results were checked against.
     checked: list[str]
     #: The case's compiler, or the one that the test applied itself.
@@ -236,7 +236,7 @@ class Pipeline:
             measurement = measurement.with_note(note)
         return Measured(
             measurement if self.check or implementation.checks else measurement.with_flag("unchecked"),
-            implementation.facts(),
+            implementation.info(),
             [check.expectation.label for check in implementation.checks if not check.is_own],
             implementation.compiler,
         )

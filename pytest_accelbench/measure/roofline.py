@@ -2,12 +2,12 @@
 
 import dataclasses
 
+from ..count.traffic import least_bytes
 from ..results import Measurement
+from ..state.tensors import ORDINARY_FLOATS
 from .implementation import Implementation
 from .peaks import CACHES, copy_peak, matmul_peak, timer_for
-from .ratios import Yardstick, in_turn
-from .tensors import ORDINARY_FLOATS
-from .traffic import least_bytes
+from .timing.ratios import Yardstick, in_turn
 
 __tracebackhide__ = True
 

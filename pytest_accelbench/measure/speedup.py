@@ -5,7 +5,7 @@ import dataclasses
 from .._compat.dynamo import force_eager
 from ..results import Measurement
 from .implementation import Implementation
-from .ratios import Yardstick, in_turn
+from .timing.ratios import Yardstick, in_turn
 
 __tracebackhide__ = True
 

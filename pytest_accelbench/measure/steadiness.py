@@ -6,12 +6,12 @@ from itertools import pairwise
 
 import torch
 
+from ..call.step import Step
+from ..count.operators import OperatorCounter
 from ..errors import AccelError
-from .objects import walk
-from .operators import OperatorCounter
-from .placing import listed_tensors
-from .step import Step
-from .tensors import address_of, same_bits, writable
+from ..state.objects import walk
+from ..state.placing import listed_tensors
+from ..state.tensors import address_of, same_bits, writable
 
 __tracebackhide__ = True
 

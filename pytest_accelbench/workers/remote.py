@@ -13,9 +13,10 @@ import pytest
 from .._compat import pytest_benchmark
 from .._compat.pytest import stop_writing_files, tear_down_fixtures
 from .._compat.versions import torch_problem
-from ..measure.sampling import Coordination
+from ..measure.timing.sampling import Coordination
 from ..options import set_options
 from . import coverage
+from .forkserver import Template
 from .messages import (
     Collected,
     Connection,
@@ -30,7 +31,6 @@ from .messages import (
 )
 from .reports import ReportRecorder
 from .role import PARENT
-from .template import Template
 
 if TYPE_CHECKING:
     from ..backends.base import Backend

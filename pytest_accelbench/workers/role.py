@@ -10,7 +10,7 @@ import pytest
 
 if TYPE_CHECKING:
     from ..backends.base import Backend
-    from ..measure.sampling import Coordination
+    from ..measure.timing.sampling import Coordination
     from .messages import Job
 
 

@@ -5,7 +5,7 @@ import torch
 
 from pytest_accelbench.backends.cuda import nvidia_smi
 from pytest_accelbench.backends.registry import Registry
-from pytest_accelbench.measure.precision import resolve
+from pytest_accelbench.call.precision import resolve
 
 
 @pytest.mark.parametrize(

@@ -86,7 +86,7 @@ def test_tritons_autotuning_is_warm_up_and_compile_time(run):
         import types, triton
         from triton.runtime.autotuner import Autotuner
         def test_a(accelbench, monkeypatch):
-            monkeypatch.setattr("pytest_accelbench.measure.warmup.time", types.SimpleNamespace(perf_counter=scripted.clock))
+            monkeypatch.setattr("pytest_accelbench.measure.compile.warmup.time", types.SimpleNamespace(perf_counter=scripted.clock))
             kernel = types.SimpleNamespace(fn=test_a, run=lambda *args, **kwargs: None)
             configs = [triton.Config({"BLOCK": size}) for size in (1, 2)]
             tuned = Autotuner(kernel, ["n"], configs, ["n"], None, None, do_bench=lambda call, quantiles: spend(1) or [1] * 3)
@@ -129,10 +129,10 @@ def test_inductors_recording_call_is_warm_up(run):
     run(
         """
         import dataclasses, types
-        from pytest_accelbench.measure.sampling import sample
+        from pytest_accelbench.measure.timing.sampling import sample
         from torch._inductor.cudagraph_trees import CUDAGraphTreeManager as Manager
         def test_a(accelbench, monkeypatch):
-            monkeypatch.setattr("pytest_accelbench.measure.warmup.time", types.SimpleNamespace(perf_counter=scripted.clock))
+            monkeypatch.setattr("pytest_accelbench.measure.compile.warmup.time", types.SimpleNamespace(perf_counter=scripted.clock))
             monkeypatch.setattr(Manager, "record_function", lambda: spend(3))
             calls = []
             def replayed(x):

@@ -8,7 +8,7 @@ import fakecuda
 import pytest
 
 from pytest_accelbench.backends.work import Clock
-from pytest_accelbench.measure.throttling import ClockWatch
+from pytest_accelbench.measure.timing.throttling import ClockWatch
 from pytest_accelbench.results import Measurement
 
 FAST, SLOW = Clock(1980), Clock(990, ("temperature",))

@@ -244,7 +244,7 @@ def test_ranks_that_meet_before_each_call_are_skipped_and_a_lone_call_is_timed(r
 def test_the_events_timer_keeps_its_flags_when_the_gate_moves_the_inputs(run):
     source = """
         import dataclasses, fakecuda
-        from pytest_accelbench.measure.sampling import sample
+        from pytest_accelbench.measure.timing.sampling import sample
         def directed(targets, *settings):
             timings = sample(targets, *settings)
             targets[0].reallocate()

@@ -11,7 +11,7 @@ import torch
 from pytest_accelbench.backends import tpu
 from pytest_accelbench.backends.registry import Registry
 from pytest_accelbench.backends.xla.backend import XlaBackend
-from pytest_accelbench.measure.seeding import seeded
+from pytest_accelbench.call.seeding import seeded
 
 
 @pytest.fixture

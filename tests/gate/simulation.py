@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
-from pytest_accelbench.gate.decision import Decision, Peers, decide_both
-from pytest_accelbench.gate.noise import Noise, Replicate, paired
+from pytest_accelbench.gate.stats.model import Noise, Replicate, paired
+from pytest_accelbench.gate.stats.sequential import Decision, Peers, decide_both
 
 MOST_FORKS = 6
 

@@ -3,10 +3,10 @@
 import os
 
 from pytest_accelbench.gate import controller
-from pytest_accelbench.gate.comparison import compare
-from pytest_accelbench.gate.launching import Selection
-from pytest_accelbench.gate.messages import GatedTest
-from pytest_accelbench.gate.trees import checked_out
+from pytest_accelbench.gate.checkout.launching import Selection
+from pytest_accelbench.gate.checkout.trees import checked_out
+from pytest_accelbench.gate.compare import compare
+from pytest_accelbench.gate.protocol import GatedTest
 from pytest_accelbench.options import Options
 from pytest_accelbench.results import Verdict
 from pytest_accelbench.workers.assignments import Assignment

@@ -11,12 +11,12 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_accelbench._util import contention
-from pytest_accelbench.gate import pairing
-from pytest_accelbench.gate.decision import Limits, Peers
+from pytest_accelbench.gate import sampler as pairing
 from pytest_accelbench.gate.entry import Entry, Observation
 from pytest_accelbench.gate.inputs import InputCheck
-from pytest_accelbench.gate.messages import Calibrated, Reallocated, SliceTimed, TimeSlice
-from pytest_accelbench.measure.sampling import Facts
+from pytest_accelbench.gate.protocol import Calibrated, Reallocated, SliceTimed, TimeSlice
+from pytest_accelbench.gate.stats.sequential import Limits, Peers
+from pytest_accelbench.measure.timing.sampling import CallInfo
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
@@ -108,7 +108,7 @@ def test_slices_in_which_a_side_waited_are_taken_again(look):
 def judged(look, waits):
     entry = Entry("case", Limits(0.05), InputCheck(same_test=False))
     for entry.template, waited in enumerate(waits):
-        entry.weigh(*(Observation(Facts("", {}), each) for each in look([waited])), Peers(1), sequential=False)
+        entry.weigh(*(Observation(CallInfo("", {}), each) for each in look([waited])), Peers(1), sequential=False)
     return entry.decision
 
 

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from pytest_accelbench.gate.comparison import compare
-from pytest_accelbench.gate.launching import Selection
-from pytest_accelbench.gate.trees import checked_out
+from pytest_accelbench.gate.checkout.launching import Selection
+from pytest_accelbench.gate.checkout.trees import checked_out
+from pytest_accelbench.gate.compare import compare
 from pytest_accelbench.options import Options
 from pytest_accelbench.results import Verdict
 from pytest_accelbench.workers.group import Launch

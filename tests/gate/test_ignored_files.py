@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from pytest_accelbench.errors import CannotCompare
-from pytest_accelbench.gate.changes import Changes
-from pytest_accelbench.gate.lending import Lender
-from pytest_accelbench.gate.trees import Tree
+from pytest_accelbench.gate.checkout.changes import Changes
+from pytest_accelbench.gate.checkout.ignored import Lender
+from pytest_accelbench.gate.checkout.trees import Tree
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which files are opened")

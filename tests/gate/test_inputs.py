@@ -9,11 +9,11 @@ import torch
 
 from pytest_accelbench._util.signature import arguments
 from pytest_accelbench.gate.inputs import InputCheck
-from pytest_accelbench.measure.sampling import Facts
+from pytest_accelbench.measure.timing.sampling import CallInfo
 
 
 def call(fn=print, /, *args, **kwargs):
-    return Facts("", {}, arguments=arguments(fn, args, kwargs))
+    return CallInfo("", {}, arguments=arguments(fn, args, kwargs))
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,9 @@ from collections import Counter
 import pytest
 
 from pytest_accelbench.gate import readings
-from pytest_accelbench.gate.comparison import Comparison
-from pytest_accelbench.gate.decision import Decision
+from pytest_accelbench.gate.compare import Comparison
 from pytest_accelbench.gate.readings import Readings
+from pytest_accelbench.gate.stats.sequential import Decision
 from pytest_accelbench.report.schema import Judgement
 from pytest_accelbench.results import Tracked, Verdict
 
@@ -154,7 +154,7 @@ TESTS = """
 
     @pytest.mark.parametrize("cache", [pytest.param(each, marks=pytest.mark.accel(compile_cache=each)) for each in ("cold", "warm")])
     def test_compiled(accelbench, monkeypatch, cache):
-        monkeypatch.setattr("pytest_accelbench.measure.warmup.time", types.SimpleNamespace(perf_counter=scripted.clock))
+        monkeypatch.setattr("pytest_accelbench.measure.compile.warmup.time", types.SimpleNamespace(perf_counter=scripted.clock))
         def backend(graph, inputs):
             scripted.spend(lib.COMPILING)
             return lambda *args: scripted.spend(1e-3) or graph(*args)

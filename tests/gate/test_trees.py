@@ -3,7 +3,7 @@
 import pytest
 
 from pytest_accelbench.errors import CannotCompare
-from pytest_accelbench.gate.trees import checked_out
+from pytest_accelbench.gate.checkout.trees import checked_out
 
 
 def test_a_blobless_clone_fetches_once(project, tmp_path):

@@ -13,10 +13,10 @@ from simulation import MOST_FORKS, judge
 
 from pytest_accelbench._util.stats import student_quantile
 from pytest_accelbench._util.units import parse_growth
-from pytest_accelbench.gate.decision import Limits, Moved, Peers, decide, moved_figures
 from pytest_accelbench.gate.inputs import other_settings
-from pytest_accelbench.gate.noise import Noise, Replicate
-from pytest_accelbench.measure.sampling import Facts
+from pytest_accelbench.gate.stats.model import Noise, Replicate
+from pytest_accelbench.gate.stats.sequential import Limits, Moved, Peers, decide, moved_figures
+from pytest_accelbench.measure.timing.sampling import CallInfo
 
 # The standard deviation of a slice's log ratio, of what stays with a pair, and of what stays with a template.
 KINDS = {
@@ -146,8 +146,8 @@ def test_pairs_that_agree_are_trusted_less_where_their_slices_or_other_cases_do_
 
 
 def test_counts_need_no_statistics():
-    base = Facts("", {}, {"graphs": 1, "ops": 3, "fallbacks": None, "collectives": 2, "peak_memory": 1000})
-    head = Facts("", {}, {"graphs": 2, "ops": 9, "fallbacks": 1, "collectives": 1, "peak_memory": 1040})
+    base = CallInfo("", {}, {"graphs": 1, "ops": 3, "fallbacks": None, "collectives": 2, "peak_memory": 1000})
+    head = CallInfo("", {}, {"graphs": 2, "ops": 9, "fallbacks": 1, "collectives": 1, "peak_memory": 1040})
     moved = ("collectives 2 -> 1", "ops 3 -> 9", "peak_memory 1000 B -> 1.02 KiB")
     assert moved_figures(base, head, Limits(0.05)) == Moved(("graphs 1 -> 2",), moved, "graphs 1 -> 2")
 
@@ -164,12 +164,12 @@ def test_counts_need_no_statistics():
     ],
 )
 def test_the_memory_threshold(before, after, threshold, worse):
-    sides = (Facts("", {}, {"peak_memory": size}) for size in (before, after))
+    sides = (CallInfo("", {}, {"peak_memory": size}) for size in (before, after))
     assert bool(moved_figures(*sides, Limits(0.05, threshold and parse_growth(threshold))).worse) == worse
 
 
 def test_other_settings_are_incomparable():
-    sides = [Facts("", {"timer": timer}) for timer in ("wall", "events")]
+    sides = [CallInfo("", {"timer": timer}) for timer in ("wall", "events")]
     assert other_settings(*sides) == "the settings differ: timer was wall and is events"
 
 

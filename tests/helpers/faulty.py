@@ -20,7 +20,7 @@ from torch.utils.flop_counter import flop_registry
 from pytest_accelbench import Backend
 from pytest_accelbench.backends.work import Work
 from pytest_accelbench.conformance import ratios
-from pytest_accelbench.measure.checks import Check
+from pytest_accelbench.verify.checks import Check
 
 aten, module = torch.ops.aten, fakedev.module
 generator, counter = torch.Generator(), itertools.count()

@@ -6,8 +6,8 @@ import random
 import msgspec
 import pytest
 
-from pytest_accelbench.gate.decision import Decision
 from pytest_accelbench.gate.readings import Readings
+from pytest_accelbench.gate.stats.sequential import Decision
 from pytest_accelbench.history.bisect.findings import Bisection, Kind, move_of
 from pytest_accelbench.history.bisect.graph import Graph
 from pytest_accelbench.history.bisect.search import Search

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from pytest_accelbench.measure.tolerance import Tolerance
+from pytest_accelbench.verify.tolerance import Tolerance
 
 DOUBLED = """
         class Doubled(torch.autograd.Function):

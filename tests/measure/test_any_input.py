@@ -8,13 +8,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pytest_accelbench.measure.accuracy import host
-from pytest_accelbench.measure.compiling import Compiler
+from pytest_accelbench.call.precision import Precision
+from pytest_accelbench.call.step import Mode
+from pytest_accelbench.measure.compile.compiler import Compiler
 from pytest_accelbench.measure.implementation import MeasureConfig
 from pytest_accelbench.measure.pipeline import Pipeline
-from pytest_accelbench.measure.precision import Precision
-from pytest_accelbench.measure.sampling import Coordination, SamplingConfig, Timing
-from pytest_accelbench.measure.step import Mode
+from pytest_accelbench.measure.timing.sampling import Coordination, SamplingConfig, Timing
+from pytest_accelbench.verify.reference import host
 
 ORDINARY = [torch.float32, torch.float64, torch.bfloat16]
 DTYPES = [*ORDINARY, torch.float8_e4m3fn, torch.int32, torch.complex64]

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from pytest_accelbench.measure.compiling import Compiler
+from pytest_accelbench.measure.compile.compiler import Compiler
 
 # Inductor's wrapper with nothing behind it, so that a test sees what Inductor would be told, and need not wait for it.
 TOLD = """
@@ -108,7 +108,7 @@ def test_a_cache_hit_is_flagged_and_cold_neither_reads_nor_writes_the_users_cach
 
 
 def test_starting_the_compiler_is_in_no_count_and_never_calls_the_users_backend(run):
-    from pytest_accelbench.measure import cold
+    from pytest_accelbench.measure.compile import cold
 
     cold._compile_something.cache_clear()
     run(

@@ -11,10 +11,10 @@ from torch.utils.flop_counter import flop_registry
 
 from pytest_accelbench.backends.base import Backend
 from pytest_accelbench.backends.work import Work
-from pytest_accelbench.measure import reallocation
-from pytest_accelbench.measure.operators import OperatorCounter
+from pytest_accelbench.count.operators import OperatorCounter
 from pytest_accelbench.measure.profiles import own_times
-from pytest_accelbench.measure.reallocation import held_by, reallocator
+from pytest_accelbench.state import reallocation
+from pytest_accelbench.state.reallocation import held_by, reallocator
 
 
 def test_peak_memory_and_flops_are_the_calls_own(run):
@@ -50,7 +50,7 @@ def test_peak_memory_and_flops_are_the_calls_own(run):
         def test_unknown(accelbench, fn): assert accelbench(fn, torch.eye(2)).flops is None
         def test_out_dtype():
             from pytest_accelbench.backends.work import Work
-            from pytest_accelbench.measure.operators import OperatorCounter
+            from pytest_accelbench.count.operators import OperatorCounter
             x = torch.ones(2, 2)
             counter = OperatorCounter(Work(int), None)
             counter._seen(torch.ops.aten.addmm.default, (x, x, x, torch.float32), {}, x)  # Only CUDA runs this form.

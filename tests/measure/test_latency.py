@@ -5,7 +5,7 @@ import random
 import pytest
 
 from pytest_accelbench._util.stats import percentile_interval
-from pytest_accelbench.measure.pace import Pace
+from pytest_accelbench.measure.timing.host_speed import Pace
 from pytest_accelbench.results import Measurement
 
 

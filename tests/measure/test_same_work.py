@@ -180,13 +180,13 @@ def test_every_call_starts_from_the_same_state(run):
 def test_state_is_restored_in_moved_memory():
     import torch
 
-    from pytest_accelbench.measure.accuracy import host
-    from pytest_accelbench.measure.compiling import Compiler
+    from pytest_accelbench.call.precision import Precision
+    from pytest_accelbench.call.step import Mode
+    from pytest_accelbench.measure.compile.compiler import Compiler
+    from pytest_accelbench.measure.compile.warmup import Compiled
     from pytest_accelbench.measure.implementation import Implementation, MeasureConfig
-    from pytest_accelbench.measure.precision import Precision
-    from pytest_accelbench.measure.sampling import Coordination, SamplingConfig
-    from pytest_accelbench.measure.step import Mode
-    from pytest_accelbench.measure.warmup import Compiled
+    from pytest_accelbench.measure.timing.sampling import Coordination, SamplingConfig
+    from pytest_accelbench.verify.reference import host
 
     whole, sums, addresses, backend = torch.zeros(4, 4), set(), set(), host()
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from pytest_accelbench._util.stats import median_interval
 from pytest_accelbench.errors import AccelError
-from pytest_accelbench.measure.sampling import Coordination, SamplingConfig, sample
+from pytest_accelbench.measure.timing.sampling import Coordination, SamplingConfig, sample
 
 
 class Scripted:

@@ -9,7 +9,7 @@ import torch
 from pytest_accelbench.backends import registry
 from pytest_accelbench.backends.base import Backend
 from pytest_accelbench.backends.cpu import CpuBackend
-from pytest_accelbench.measure.sampling import Coordination, Timing
+from pytest_accelbench.measure.timing.sampling import Coordination, Timing
 from pytest_accelbench.workers.remote import Remote
 
 

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from functools import cached_property
 
 from ...errors import CannotCompare
-from ...gate import trees
-from ...gate.changes import Changes
-from ...gate.lending import Lender
-from ...gate.second_chance import base_with_tests
-from ...gate.trees import Tree
+from ...gate.checkout import trees
+from ...gate.checkout.changes import Changes
+from ...gate.checkout.ignored import Lender
+from ...gate.checkout.new_tests import base_with_tests
+from ...gate.checkout.trees import Tree
 from ..formats import short
 from .invocation import Invocation
 

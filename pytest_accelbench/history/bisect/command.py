@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..._util.units import counted, first_few
 from ...errors import BadValue
-from ...gate.trees import git, subjects
+from ...gate.checkout.trees import git, subjects
 from ...report import files
 from ...report.cells import printable
 from ...report.schema import Judgement

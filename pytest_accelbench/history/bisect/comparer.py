@@ -15,9 +15,9 @@ import msgspec
 from ..._util.scratch import scratch_directory
 from ..._util.units import counted, first_few
 from ...errors import CannotCompare
-from ...gate.comparison import compare
+from ...gate.checkout.trees import Tree
+from ...gate.compare import compare
 from ...gate.progress import Progress
-from ...gate.trees import Tree
 from ...report import cells
 from ...report.schema import Judgement
 from ...results import Verdict

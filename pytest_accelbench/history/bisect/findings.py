@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from ...gate.decision import TIME
+from ...gate.stats.sequential import TIME
 from ...measure.figures import FIGURES, Gating
 from ...report.schema import Judgement
 from ...results import Interval, Loss, Verdict

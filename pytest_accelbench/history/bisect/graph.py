@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import BadValue
-from ...gate.trees import GitFailed, git, is_shallow
+from ...gate.checkout.trees import GitFailed, git, is_shallow
 from ..formats import short
 
 

@@ -15,8 +15,8 @@ from ..._compat.pytest import stop_writing_files
 from ..._util import patching
 from ..._util.scratch import scratch_directory
 from ...errors import BadValue
-from ...gate.launching import Selection
-from ...gate.redirect import Roots
+from ...gate.checkout.launching import Selection
+from ...gate.worker.redirect import Roots
 from ...options import options_of
 from ...workers.group import Launch
 from .narrowing import cause_of

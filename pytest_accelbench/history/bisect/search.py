@@ -8,7 +8,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from ...gate.decision import TIME
+from ...gate.stats.sequential import TIME
 from ...report.schema import Judgement
 from ...results import Verdict
 from .findings import Finding, Kind, figures

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._util.units import counted, first_few
-from ...gate.decision import TIME
 from ...gate.readings import COMPILE_TIME
+from ...gate.stats.sequential import TIME
 from ...options import Options
 from ...report import cells
 from ...results import Interval

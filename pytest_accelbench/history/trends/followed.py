@@ -5,8 +5,8 @@ from functools import partial
 from typing import NamedTuple
 
 from ..._util.units import format_quantity, format_time
-from ...gate.decision import TIME, Limits
 from ...gate.readings import COMPILE_TIME, allowed_loss
+from ...gate.stats.sequential import TIME, Limits
 from ...measure.figures import FIGURES, Gating
 from ...report.runs import CaseResult
 

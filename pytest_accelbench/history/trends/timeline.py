@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ..._util.units import counted, first_few
-from ...gate.trees import GitFailed, git, subjects
+from ...gate.checkout.trees import GitFailed, git, subjects
 from ..formats import short
 from .reading import SavedRun
 from .rerun import is_hash

@@ -1,0 +1,1 @@
+"""A function, its inputs and a mode as one plain callable."""

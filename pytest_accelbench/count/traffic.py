@@ -1,0 +1,133 @@
+"""The least bytes that a call has to move: what it is given, once, and what it gives back."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import nullcontext
+from typing import Any
+
+import torch
+
+from .._compat.dynamo import force_eager
+from .._compat.torch import OperatorSpy, as_spied, inner_tensors, packet_of, stored_values
+from ..backends.work import Work
+from ..call.step import Step
+from ..state.placing import tensor_paths
+from ..state.reallocation import held_by
+from ..state.tensors import address_of
+from .operators import NO_ARITHMETIC, memory_of, tensors_among
+
+
+def least_bytes(step: Step, work: Work) -> int | None:
+    """Make one eager call. An input or parameter counts whole, unless the call is seen to read only part of it."""
+    backward_alone = step.mode.name == "bwd"
+    with work.context(), force_eager():
+        if work.prepare and not backward_alone:
+            work.prepare()
+        given = held_by(step.fn, (step.inputs.args, step.inputs.kwargs))
+        reads = _Reads(map(as_spied, given))
+        # Backward needs no more of a table than forward read.
+        with OperatorSpy(reads.seen) if backward_alone else nullcontext():
+            if work.prepare and backward_alone:
+                work.prepare()
+        with OperatorSpy(reads.seen_in_call):
+            results = work.run()
+    returned = [tensor for _, tensor in tensor_paths(results)]
+    if step.mode.backward:
+        returned += [tensor.grad for tensor in returned if tensor.is_leaf and tensor.grad is not None]
+    step.forget()
+    new = _by_memory([tensor for tensor in map(as_spied, returned) if not reads.is_given(tensor)])
+    return None if reads.has_packed_weights else reads.total() + sum(new.values())
+
+
+class _Reads:
+    def __init__(self, given: Iterable[torch.Tensor]) -> None:
+        self._alive = list(given)  # On a lazy device, a tensor is known by its id.
+        self._sizes = _by_memory(self._alive)
+        #: The given memory that each tensor lies in.
+        self._roots = {memory: memory for memory in self._sizes}
+        #: Of each given memory, the size of each part that was read.
+        self._parts: dict[int, dict[object, int]] = defaultdict(dict)
+        self._made: set[int] = set()
+        #: The size of each piece of memory that only the call's reading it has brought to light.
+        self._found: dict[int, int] = {}
+        #: An operator took an object whose size is hidden, as those of torch.ao's quantised layers do.
+        self.has_packed_weights = False
+
+    def is_given(self, tensor: torch.Tensor) -> bool:
+        return memory_of(tensor) in self._roots
+
+    def seen_in_call(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
+        """Whatever the call reads and has not made is given to it too, such as a global or an optimizer's state."""
+        if getattr(operator, "namespace", "") not in NO_ARITHMETIC:
+            self.has_packed_weights |= any(isinstance(each, torch.ScriptObject) for each in args)
+        for tensor in tensors_among((*args, *kwargs.values())):
+            if tensor.ndim and (memory := address_of(tensor)) and not (memory in self._made or memory in self._roots):
+                self._alive.append(tensor)
+                self._roots[memory], self._found[memory] = memory, tensor.untyped_storage().nbytes()
+        self.seen(operator, args, kwargs, result)
+
+    def seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
+        results = tensors_among((result,))
+        self._made.update(filter(None, map(address_of, results)))
+        for position, tensor in enumerate(tensors_among((*args, *kwargs.values()))):
+            if (root := self._roots.get(memory_of(tensor))) is None:
+                continue
+            if _is_view(operator, tensor):
+                self._alive += results
+                self._roots |= dict.fromkeys(map(memory_of, results), root)
+            elif position == 0 and (size := _indexed_part(operator, args, results)) is not None:
+                self._parts[root][object()] = size
+            elif results:  # Otherwise it only asked for a size or a device.
+                self._parts[root][_part(tensor)] = _size(tensor)
+
+    def total(self) -> int:
+        read = {root: sum(self._parts[root].values()) for root in (*self._sizes, *self._found)}
+        given = sum(min(size, read[root] or size) for root, size in self._sizes.items())
+        return given + sum(min(size, read[root]) for root, size in self._found.items())
+
+
+def _indexed_part(operator: Any, args: Any, results: Iterable[torch.Tensor]) -> int | None:
+    """Return how many bytes of its first operand an operator touches, if indices choose them."""
+    match packet_of(operator).__name__, args:
+        case "embedding" | "index_select" | "index" | "gather" | "take", _:
+            return sum(map(_size, results))
+        case "_embedding_bag" | "_embedding_bag_forward_only", (table, indices, *_):
+            return int(indices.numel() * table.shape[1] * table.itemsize)
+        case "index_copy_" | "index_add_", (table, _, _, source, *_):
+            return int(source.numel() * table.itemsize)
+        case "scatter_" | "scatter_add_" | "scatter_reduce_", (table, _, indices, *_):
+            return int(indices.numel() * table.itemsize)
+        case "index_put_", (table, indices, *_):
+            return _size(table[tuple(slice(None) if each is None else each for each in indices)])
+    return None
+
+
+def _is_view(operator: Any, tensor: torch.Tensor) -> bool:
+    """A lazy device has no views. It takes a copy in their place, which its compiler then drops."""
+    is_stand_in = torch.Tag.view_copy in getattr(operator, "tags", ()) and not address_of(tensor)
+    return is_stand_in or getattr(operator, "is_view", False)
+
+
+def _by_memory(tensors: Iterable[torch.Tensor]) -> dict[int, int]:
+    """Return how many bytes the tensors cover of each piece of memory. Tied weights count once."""
+    parts: dict[int, dict[object, int]] = defaultdict(dict)
+    limits: dict[int, float] = {}
+    for tensor in tensors:
+        parts[memory_of(tensor)][_part(tensor)] = _size(tensor)
+        limits[memory_of(tensor)] = tensor.untyped_storage().nbytes() if address_of(tensor) else math.inf
+    return {memory: int(min(limits[memory], sum(sizes.values()))) for memory, sizes in parts.items()}
+
+
+def _part(tensor: torch.Tensor) -> object:
+    return (tensor.storage_offset(), _size(tensor)) if address_of(tensor) else id(tensor)
+
+
+def _size(tensor: torch.Tensor) -> int:
+    if inner := inner_tensors(tensor):  # A quantised weight is smaller than its shape and dtype say.
+        return sum(map(_size, inner.values()))
+    if tensor.layout != torch.strided and not (tensor.is_mkldnn or tensor.is_nested):
+        return stored_values(tensor).nbytes
+    if address_of(tensor):  # An expanded dimension takes no memory.
+        return tensor.itemsize * math.prod(n for n, stride in zip(tensor.shape, tensor.stride(), strict=True) if stride)
+    return tensor.itemsize * tensor.numel()

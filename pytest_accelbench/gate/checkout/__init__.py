@@ -1,0 +1,1 @@
+"""The two trees: their files, what changed, and what each side loaded."""

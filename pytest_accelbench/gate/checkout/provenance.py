@@ -1,0 +1,116 @@
+"""Check, from what was really loaded, that each side ran its own code."""
+
+import threading
+from pathlib import Path
+
+from ..._util.opens import OpenedFiles
+from ...errors import CannotCompare
+from ..protocol import BASE, HEAD, Loaded
+from .changes import Changes, is_native, text_of
+from .ignored import Lender
+from .installed import Copies
+from .trees import folders_in
+
+
+class FilesLent(Exception):
+    """The base has been given files that it lacked, so what its process did so far does not count."""
+
+
+class Provenance:
+    def __init__(self, changes: Changes, project: Path) -> None:
+        self.changes = changes
+        self._copies = Copies(changes, project)
+        self._own: dict[str, set[str]] = {BASE: set(), HEAD: set()}
+        self._outside: dict[str, dict[str, str]] = {BASE: {}, HEAD: {}}
+        self._cleared: set[tuple[str, bool]] = set()
+        self._opened: set[str] = set()
+        self._missed: set[str] = set()
+        self._lock = threading.RLock()  # Each device has a thread.
+        self._lender = Lender(changes) if changes.head.path == project != changes.base.path else None
+        if self._lender:
+            self._lender.lend_metadata()
+        self._has_changes = bool(changes.files)  # Read before the watch begins, which would see it.
+        self._watch = OpenedFiles(folders_in(project) if self._lender else ())
+
+    def stop_watching(self) -> None:
+        """Call this once every test has run. The watch slows the head's file access a little."""
+        self._watch.close()
+
+    def add(self, side: str, loaded: Loaded) -> None:
+        if loaded.foreign:
+            names = ", ".join(
+                f"{name or 'a library'} from the other tree ({file})" for file, name in loaded.foreign.items()
+            )
+            raise CannotCompare(
+                f"The {side} side imported {names}. Remove what points there: an absolute path in a conftest, an "
+                "ini file or the environment."
+            )
+        with self._lock:
+            self._own[side] |= loaded.own
+            self._outside[side] |= loaded.outside
+            if side == BASE:
+                self._missed |= loaded.missed
+
+    def note_opens(self, *, after_tests: bool = False) -> None:
+        """Take in what the head has opened since the last call, as it collected or as it ran tests."""
+        with self._lock:
+            for path in self._watch.take():
+                name = str(path.relative_to(self.changes.head.path))
+                if not path.is_dir():
+                    self._opened.add(name)
+                elif after_tests:  # Collecting lists every folder.
+                    self._missed.add(name)
+
+    def check(self, *, after_tests: bool = False) -> None:
+        """Call this when both sides have got equally far. It raises `CannotCompare` or `FilesLent`."""
+        with self._lock:
+            self.note_opens(after_tests=after_tests)
+            missed, self._missed = self._missed, set()
+            try:
+                if self._has_changes:
+                    self._refuse_copies()
+                if self._lender and self._lender.lend(
+                    self._own[HEAD] | self._opened | self._lender.files_at(missed), self._own[HEAD]
+                ):
+                    raise FilesLent
+            finally:
+                self._watch.take()  # What these checks read, no side did.
+
+    def check_unchanged_since(self, lent: int) -> None:
+        """Raise `FilesLent` if the base has been lent more than that many files, for another device's sake."""
+        if len(self.lent) > lent:
+            raise FilesLent
+
+    def _refuse_copies(self) -> None:
+        for file, module in self._outside[HEAD].items():
+            shared = file in self._outside[BASE]
+            if (file, shared) in self._cleared:
+                continue
+            self._cleared.add((file, shared))
+            source = self._copies.source_of(file, module, self._own[HEAD])
+            if source and shared:
+                raise CannotCompare(
+                    f"Both sides imported {module or 'a library'} from {file}, which is in neither tree, so the change "
+                    f"to {source} is not compared. Install the project with pip install -e and build it in place, or "
+                    "give the base an environment of its own with --accel-gate-python."
+                )
+            if source and self._is_stale(file, source):
+                raise CannotCompare(
+                    f"The working tree's side imported {module} from {file}, which lacks the change to {source}. "
+                    "Install the project again, or with pip install -e."
+                )
+
+    def _is_stale(self, file: str, source: str) -> bool:
+        same_file = Path(file).name == Path(source).name and Path(file).parent.name == Path(source).parent.name
+        return same_file and not is_native(file) and text_of(Path(file)) != self.changes.texts(source)[1]
+
+    @property
+    def lent(self) -> list[str]:
+        return self._lender.lent if self._lender else []
+
+    @property
+    def unloaded(self) -> list[str]:
+        """The changed files, if neither side has loaded any of them."""
+        read = {name for name in self._opened if not name.endswith(".py")}  # git and tracebacks read those too.
+        loaded = self._own[BASE] | self._own[HEAD] | read
+        return self.changes.files if loaded.isdisjoint(self.changes.files) else []

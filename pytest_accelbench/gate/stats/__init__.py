@@ -1,0 +1,1 @@
+"""The variance model and the sequential test. All of it is pure."""

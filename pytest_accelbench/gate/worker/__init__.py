@@ -1,0 +1,1 @@
+"""All that runs inside a side. The rest of the gate runs in the parent."""

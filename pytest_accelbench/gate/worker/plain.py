@@ -1,0 +1,162 @@
+"""A plain `benchmark` call as something that the gate can time. It imports torch only if the test has."""
+
+import cProfile
+import dataclasses
+import pstats
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from functools import cached_property, partial
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+from ..._compat.versions import torch_problem
+from ..._util.signature import arguments, signature
+from ...measure.timing.sampling import PLAIN, CallInfo
+
+__tracebackhide__ = True
+
+# Any first call is slower by some microseconds. A test can only be about a cost of this many seconds.
+_COLD_COST = 2e-3
+# A single call this long is simply taken for cold. Finding out would cost more than treating it so.
+_LONG_CALL = 0.5
+
+
+class PlainCall:
+    key = ""
+    host_time = 0.0
+
+    def __init__(
+        self,
+        clock: Callable[[], float],
+        target: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        setup: Callable[[], Any] | None = None,
+        teardown: Callable[..., Any] | None = None,
+    ) -> None:
+        self._clock = clock
+        self._target = target
+        self._args, self._kwargs = args, kwargs
+        self._setup, self._teardown = setup, teardown
+        self._info: CallInfo | None = None
+        self.stack = ExitStack()
+
+    def call(self, around: Callable[[Callable[[], Any]], Any] = lambda call: call()) -> Any:
+        """Make one call between its setup and teardown."""
+        args, kwargs = self._args, self._kwargs
+        if self._setup and (made := self._setup()):
+            if args or kwargs:
+                raise TypeError("Can't use `args` or `kwargs` if `setup` returns the arguments.")
+            args, kwargs = made
+        self._info = self._info or info_of(self._target, args, kwargs)
+        result = around(partial(self._target, *args, **kwargs))
+        if self._teardown:
+            self._teardown(*args, **kwargs)
+        return result
+
+    def only_call(self) -> "tuple[Any, PlainCall | Recorded]":
+        """Make the call of a test that asks for no other. Return its result, and what there is to time."""
+        seconds = []
+
+        def timed(call: Callable[[], Any]) -> Any:
+            start, result = self._clock(), call()
+            seconds.append(self._clock() - start)
+            return result
+
+        result = self.call(timed)
+        if seconds[0] <= _LONG_CALL:
+            self.call(timed)
+            if seconds[0] <= max(2 * seconds[1], seconds[1] + _COLD_COST):
+                return result, self
+        return result, Recorded(seconds[0], dataclasses.replace(self.info(), is_cold=True))
+
+    def time(self, calls: int) -> float:
+        def timed(call: Callable[[], Any], calls: int = 1) -> float:
+            start = self._clock()
+            for _ in repeat(None, calls):
+                call()
+            return (self._clock() - start) / calls
+
+        if self._setup or self._teardown:
+            return float(sum(self.call(timed) for _ in range(calls))) / calls
+        return timed(partial(self._target, *self._args, **self._kwargs), calls)
+
+    @cached_property
+    def _move_tensors(self) -> Callable[[], None]:
+        if "torch" not in sys.modules or torch_problem():
+            return lambda: None
+        from ...state.reallocation import held_by, reallocator
+
+        return self.stack.enter_context(reallocator(held_by(self._target, (self._args, self._kwargs))))
+
+    def keep_gaps(self) -> None:
+        pass
+
+    def reallocate(self) -> None:
+        # Other objects stay: a copy could change what the call does, and fresh processes move them anyway.
+        self._move_tensors()
+        if numpy := sys.modules.get("numpy"):
+            copies: dict[int, Any] = {}
+
+            def moved(leaf: Any) -> Any:
+                whole = type(leaf) is numpy.ndarray and leaf.base is None and leaf.flags.writeable
+                return copies.setdefault(id(leaf), leaf.copy(order="K")) if whole else leaf
+
+            self._args = [moved(each) for each in self._args]
+            self._kwargs = {name: moved(each) for name, each in self._kwargs.items()}
+
+    def operators(self, calls: int) -> dict[str, float]:
+        """Return the time in each Python and built-in function, which for torch means its operators."""
+        profile = cProfile.Profile()
+        for _ in range(calls):
+            self.call(profile.runcall)
+        entries = pstats.Stats(profile).stats.items()  # type: ignore[attr-defined]
+        times: dict[str, float] = {}
+        for (file, _, name), (_, _, own, *_) in entries:
+            if "_lsprof" in name:  # The profiler's own switching off.
+                continue
+            label = name if file == "~" else f"{name} ({Path(file).name})"
+            times[label] = times.get(label, 0.0) + own / calls
+        return times
+
+    def call_eagerly(self) -> object:
+        return self.call()
+
+    def info(self) -> CallInfo:
+        assert self._info
+        return self._info
+
+
+class Recorded:
+    """A call that has been timed already. It repeats that time, and is not made again."""
+
+    key = ""
+    host_time = 0.0
+
+    def __init__(self, seconds: float, info: CallInfo) -> None:
+        self._seconds = seconds
+        self._info = info
+
+    def time(self, calls: int) -> float:
+        return self._seconds
+
+    def keep_gaps(self) -> None:
+        pass
+
+    def reallocate(self) -> None:
+        pass
+
+    def operators(self, calls: int) -> dict[str, float]:
+        return {}
+
+    def call_eagerly(self) -> None:
+        pass
+
+    def info(self) -> CallInfo:
+        return self._info
+
+
+def info_of(target: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> CallInfo:
+    return CallInfo(signature((args, kwargs)), PLAIN, arguments=arguments(target, args, kwargs))

@@ -1,0 +1,141 @@
+"""A side's half of the sampling: it waits inside a benchmark, and does what the gate asks."""
+
+import cProfile
+import gc
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from statistics import fmean, median
+
+from ..._util.contention import Contention
+from ...measure.timing.sampling import (
+    Coordination,
+    SamplingConfig,
+    Timeable,
+    Timing,
+    calibrate,
+    positive,
+    sample,
+    timing,
+    undisturbed,
+)
+from ...workers.messages import Connection, Message, UnexpectedMessage
+from ..protocol import (
+    AtBenchmark,
+    Calibrate,
+    Calibrated,
+    Continue,
+    Profile,
+    Profiled,
+    Reallocate,
+    Reallocated,
+    SliceTimed,
+    TimeSlice,
+)
+from .redirect import Roots
+
+__tracebackhide__ = True
+
+# Enough to come across a function that only one call in twenty runs, if that takes no more than this long.
+_TRACED_CALLS, _TRACING_TIME = 20, 0.2
+_PROFILED_CALLS = 5
+
+
+def serve(
+    connection: Connection,
+    roots: Roots,
+    targets: Sequence[Timeable],
+    sampling: SamplingConfig,
+    coordination: Coordination,
+) -> list[Timing]:
+    """Answer the gate's requests until it lets the test go on, and return the samples that they took."""
+    by_key = {target.key: target for target in targets}
+    calm: dict[str, Timing] = {}
+    contended: dict[str, Timing] = {}
+
+    def answer(request: Message) -> Message:
+        match request:
+            case Calibrate(key):
+                return Calibrated(*calibrate(by_key[key], sampling, coordination))
+            case Reallocate(key, touches):
+                by_key[key].reallocate()
+                if touches:
+                    coordination.time(by_key[key], touches)
+                return Reallocated()
+            case Profile(key, seconds, functions):
+                operators = by_key[key].operators(max(1, min(_PROFILED_CALLS, int(_TRACING_TIME / seconds))))
+                return Profiled(
+                    operators, _functions_run(by_key[key], roots, coordination) if functions else frozenset()
+                )
+            case TimeSlice(key, calls, count, core, keeps_gaps):
+                _move_to(core)
+                target, contention = by_key[key], Contention(sampling.clock)
+                if keeps_gaps:
+                    target.keep_gaps()
+                times = [(coordination.time(target, calls), target.host_time) for _ in range(count)]
+                waited = coordination.agree(contention.share())
+                samples = positive([seconds for seconds, _ in times])
+                timed = SliceTimed(float(median(samples)), fmean(map(max, times)), waited, target.host_time > 0)
+                (calm if timed.is_calm else contended).setdefault(key, Timing([], calls)).samples.extend(samples)
+                return timed
+        raise UnexpectedMessage(request)
+
+    connection.send(AtBenchmark({key: target.info() for key, target in by_key.items()}))
+    with undisturbed(sampling), _old_objects_frozen():
+        while not isinstance(request := connection.receive(), Continue):
+            connection.send(answer(request))
+    taken = {key: Timing(each.samples, each.calls, ("contended",)) for key, each in contended.items()} | calm
+    # What was not compared still gets a row, and its test a measurement.
+    if rest := [key for key in by_key if key not in taken]:
+        brief = SamplingConfig(max_time=0.0, min_rounds=1, clock=sampling.clock)
+        timings = sample([by_key[key] for key in rest], sampling if request.sample_the_rest else brief, coordination)
+        taken.update(zip(rest, timings, strict=True))
+    flags = {key: ("contended",) if "contended" in each.flags else () for key, each in taken.items()}
+    return [timing(taken[key].samples, taken[key].calls, sampling, flags[key]) for key in by_key]
+
+
+@contextmanager
+def _old_objects_frozen() -> Iterator[None]:
+    """Spare the timed calls a collection of the whole heap, which would fall on the same side in every pair."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+
+
+def _functions_run(target: Timeable, roots: Roots, coordination: Coordination) -> frozenset[tuple[str, int]]:
+    profile, started = cProfile.Profile(builtins=False), time.monotonic()
+    for _ in range(_TRACED_CALLS):
+        profile.runcall(target.call_eagerly)
+        if coordination.agree(time.monotonic() - started) > _TRACING_TIME:
+            break
+    codes = [entry.code for entry in profile.getstats() if not isinstance(entry.code, str)]
+    ours = [code for code in codes if os.path.isabs(code.co_filename) and roots.tree_of(code.co_filename) == roots.own]
+    return frozenset(
+        (os.path.relpath(os.path.realpath(code.co_filename), roots.own), code.co_firstlineno) for code in ours
+    )
+
+
+def _move_to(core: int) -> None:
+    """Continue on the core that the other side uses, without being bound to it.
+
+    Cores differ in speed by tens of percent on a shared host, and a process tends to stay on the one it has.
+    """
+    allowed = sorted(os.sched_getaffinity(0)) if sys.platform == "linux" else []
+    if len(allowed) < 2:
+        return
+    ours, this_thread = (
+        {allowed[(core + int(os.environ.get("LOCAL_RANK", 0))) % len(allowed)]},
+        threading.get_native_id(),
+    )
+    # OpenMP's threads go elsewhere first. One that shared the core would hold up every parallel region.
+    others = [thread for thread in map(int, os.listdir("/proc/self/task")) if thread != this_thread]
+    for thread in (*others, this_thread):
+        with suppress(OSError):
+            before = os.sched_getaffinity(thread)
+            os.sched_setaffinity(thread, ours if thread == this_thread else (before - ours or before))
+            os.sched_setaffinity(thread, before)

@@ -1,0 +1,1 @@
+"""Compiling a call, and warming it up until it compiles no more."""

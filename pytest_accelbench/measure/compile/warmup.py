@@ -1,0 +1,148 @@
+"""Call until compiling has stopped, and count what a steady call does."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+from ..._compat.dynamo import compiled_calls_seen, compiled_code_of, compiles_on_demand
+from ..._compat.inductor import cache_hits
+from ..._compat.kernels import preparations_seen
+from ...backends.counters import Counters, of_kind
+from ...backends.work import Work
+from ...errors import AccelError
+from ...metrics.recorder import Recorder, listing
+from ...results import Counts
+from ..timing.sampling import Coordination
+
+__tracebackhide__ = True
+
+_MOST_CALLS = 12  # More than Dynamo's recompile limit, so that reaching the limit is seen as such.
+
+
+@dataclass(frozen=True)
+class Warm:
+    compile_time: float | None
+    counts: Counts
+    #: The Dynamo backends of the compiled functions that a steady call runs, whoever compiled them.
+    compilers: tuple[str, ...]
+    #: Those of the graph breaks that are Dynamo's, not a lazy device's.
+    dynamo_breaks: int
+
+
+@dataclass
+class Compiled:
+    """What the implementations of one comparison have compiled so far. Dynamo counts nothing when it reuses code."""
+
+    #: The code and the backend of each compiled function that was called.
+    entries: set[tuple[object, str]] = field(default_factory=set)
+    #: The backends that had a graph break, at which the functions within are compiled on their own.
+    broken: set[str] = field(default_factory=set)
+
+    def add(self, entries: Collection[tuple[object, str]], *, graphs: int, breaks: int) -> bool:
+        """Add an implementation, and tell whether it may run code that was compiled for an earlier one."""
+        is_whole = len(entries) == 1 and graphs > 0 and not breaks
+        shares = not is_whole and any(entry in self.entries or entry[1] in self.broken for entry in entries)
+        self.entries.update(entries)
+        self.broken.update(backend for _, backend in entries if breaks)
+        return shares
+
+
+class WarmUp:
+    def __init__(self, recorder: Recorder, compiler: str, coordination: Coordination) -> None:
+        self._recorder = recorder
+        self._backend = recorder.backend
+        self._compiler = compiler
+        self._coordination = coordination
+        self._start, self._hits = recorder.read(), cache_hits()
+        self._compiling: list[float] = []
+        self._shares = self._has_compiled_graphs = False
+        #: Inductor has recorded a CUDA graph, which later calls replay.
+        self.has_recorded = False
+
+    def call(self, function: Callable[[], object]) -> float | None:
+        """Make a call. Return its seconds if it was steady, or `None` if any rank compiled, autotuned or recorded."""
+        with preparations_seen() as preparations:
+            mark, started = self._recorder.compile_mark(), time.perf_counter()
+            function()
+            seconds = time.perf_counter() - started
+        self.has_recorded |= "recording" in preparations
+        compiled = bool(self._coordination.agree(float(self._recorder.compile_mark() != mark)))
+        self._has_compiled_graphs |= compiled
+        if compiled or self._coordination.agree(float(bool(preparations))):
+            self._compiling.append(seconds)
+            return None
+        return seconds
+
+    @property
+    def has_compiled(self) -> bool:
+        return self._has_compiled_graphs or self._shares
+
+    @property
+    def was_cached(self) -> bool:
+        """Tell whether Inductor has loaded a graph from its cache, in place of compiling it."""
+        return cache_hits() > self._hits
+
+    def check_compiled(self) -> None:
+        seen = self._recorder.read() - self._start
+        if of_kind(seen, "gave_up"):
+            raise AccelError(
+                f"Dynamo gave up and ran eager, so this is not the compiled call:{listing(seen, 'gave_up')}"
+                f"{listing(seen, 'note', 2)}\nKeep shapes and Python values the same from call to call."
+            )
+        if self._compiler != "eager" and not seen["compile", "dynamo"]:
+            raise AccelError(
+                f"Dynamo compiled no graph for {self._compiler}, so the call ran eager{listing(seen, 'graph_break')}"
+                "\nCheck that it has tensor operations that Dynamo can trace, and that TORCHDYNAMO_DISABLE is unset."
+            )
+
+    def finish(self, work: Work, earlier: Compiled) -> Warm:
+        step = Counters()
+
+        def counted() -> None:
+            nonlocal step
+            self._backend.wait(work.prepare and work.prepare())
+            before = self._recorder.read()
+            self._backend.wait(work.run())
+            step = self._recorder.read() - before
+
+        entries: dict[tuple[object, str], None] = {}
+        listening = compiled_calls_seen(lambda function, name: entries.setdefault((compiled_code_of(function), name)))
+        with work.context(), self._backend.meter.watching(), listening:
+            while (steady := self.call(counted)) is None:
+                if len(self._compiling) >= _MOST_CALLS:
+                    self.check_compiled()
+                    raise AccelError(
+                        f"The call is still compiling after {_MOST_CALLS} calls:{listing(step, 'note')}"
+                        "\nKeep shapes and Python values the same from call to call."
+                    )
+        self.check_compiled()
+        seen = self._recorder.read() - self._start
+        compilers = dict.fromkeys(backend for _, backend in entries)
+        breaks = of_kind(seen, "graph_break").total()
+        if self._compiler == "eager":  # What the plugin compiles itself is kept apart.
+            self._shares = earlier.add(entries, graphs=seen["compile", "dynamo"], breaks=breaks)
+        if self._shares or (compilers and not compiles_on_demand()):  # What it runs was compiled earlier, unseen.
+            counts = dataclasses.replace(self._counts(seen, step), graphs=None, graph_breaks=None)
+            return Warm(None, counts, tuple(compilers), breaks)
+        names = tuple(compilers) if seen["compile", "dynamo"] else ()
+        return Warm(self._compile_time(seen, step, steady), self._counts(seen, step), names, breaks)
+
+    def _compile_time(self, seen: Counters, step: Counters, steady: float) -> float | None:
+        if self._backend.lazy:
+            cached = set(of_kind(step, "program")) - set(of_kind(seen, "compiled"))
+            if cached or not seen["compile", "xla"]:
+                return None  # An earlier test compiled it, or the device does not say.
+        return max(0.0, sum(self._compiling) - steady * len(self._compiling))
+
+    def _counts(self, seen: Counters, step: Counters) -> Counts:
+        total = self._recorder.total
+        # Dynamo's graphs and breaks show as it compiles. A lazy device's show on every call.
+        return Counts(
+            graphs=total(step, "run", "all") if self._backend.lazy else seen["compile", "dynamo"],
+            graph_breaks=of_kind(seen, "graph_break").total() + of_kind(step, "cut").total(),
+            fallbacks=total(step, "fallback"),
+            bytes_to_device=total(step, "to_device", "bytes"),
+            bytes_to_host=total(step, "to_host", "bytes"),
+            collectives=total(step, "collective"),
+        )

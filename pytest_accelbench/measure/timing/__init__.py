@@ -1,0 +1,1 @@
+"""Sampling a warm call: how many samples, in what order, and what disturbs them."""

@@ -1,0 +1,1 @@
+"""Walk, copy, place, snapshot and restore a call's objects."""

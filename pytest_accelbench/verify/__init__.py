@@ -1,0 +1,1 @@
+"""Check what a call does against a reference."""

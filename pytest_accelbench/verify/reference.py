@@ -1,0 +1,213 @@
+"""Check all that a call does against a reference, outside any timed span."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from .._compat.dynamo import force_eager
+from .._compat.torch import OperatorSpy, new_memory_poisoned
+from ..backends.base import Backend
+from ..backends.cpu import CpuBackend
+from ..call.precision import Precision
+from ..call.seeding import seeded
+from ..call.step import Mode, Step, Upstream
+from ..count.operators import Lineage
+from ..errors import AccelError
+from ..state.inputs import Arguments, Inputs
+from ..state.placing import Placer, listed_tensors
+from .differences import Comparison, Problem
+from .effects import Effects, observe, tensors_of
+from .tolerance import Tolerance
+from .variations import OF_FLOATS, OF_INTEGERS
+
+__tracebackhide__ = True
+
+#: Both sides of a check start from this seed. It is not the case's, from which the inputs were drawn.
+SEED = 12345
+
+
+def host() -> Backend:
+    backend = CpuBackend("cpu")
+    with backend.opened(None):
+        return backend
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A function to check against. Each run is eager, on its own copy of the weights and inputs."""
+
+    label: str
+    fn: Callable[..., Any]
+    mode: Mode
+    on: Backend
+    #: Returns the largest of every rank's values. Ranks have to make the same runs.
+    agree: Callable[[float], float]
+    rtol: float | None = None
+    atol: float | None = None
+    #: Its arguments come from `setup=`.
+    has_setup: bool = False
+
+    @contextmanager
+    def _step(self, arguments: Arguments, backend: Backend, precision: str, seed: int) -> Iterator[Step]:
+        mode = dataclasses.replace(self.mode, backend=backend, precision=Precision(precision, backend), optimizer=None)
+        placer = Placer(backend.device, mode.precision.cast_dtype, always_copy=True, lazy=backend.lazy)
+        with ExitStack() as stack:
+            stack.enter_context(self.mode.backend.meter.unseen())
+            stack.enter_context(force_eager())
+            given = self.fn, arguments
+            if precision == "fp64" and backend.device_type == "cpu" != self.mode.backend.device_type:
+                given = Placer(backend.device, None)(given)  # Placing casts first, and the device may have no float64.
+            fn, placed = placer(given)
+            backend.wait((fn, placed))  # On XLA, a copy has no memory of its own until then.
+            fresh = (lambda: placed) if self.has_setup else None
+            step = Step(fn, fn, Inputs(fn, placed, fresh, differentiate=mode.backward), mode)
+            stack.callback(step.close)
+            stack.enter_context(step.rewinder.single_call())
+            stack.enter_context(seeded(seed, backend))
+            if not backend.lazy:
+                stack.enter_context(new_memory_poisoned())
+            yield step
+
+    def run(self, arguments: Arguments, upstream: Upstream | None = None, seed: int = SEED) -> Effects:
+        with self._step(arguments, self.on, self.mode.precision.name, seed) as step:
+            return observe(step, lambda: step.call(upstream), trainable=not self.mode.steps)[1]
+
+    def judge(self, arguments: Arguments, upstream: Upstream | None = None) -> Effects | None:
+        for backend in (self.on, host()) if self.on.device_type != "cpu" else (self.on,):
+            with (
+                suppress(RuntimeError, TypeError, ValueError, AssertionError, KeyError),  # It may have no float64.
+                self._step(arguments, backend, "fp64", SEED) as step,
+            ):
+                return observe(step, lambda: step.call(upstream), trainable=not self.mode.steps)[1]
+        return None
+
+    def paths_used(self, arguments: Arguments) -> set[str]:
+        """Return the paths of the tensors that it passes to an operator."""
+        used: set[int] = set()
+
+        def seen(operator: Any, args: Any, kwargs: Any, result: Any) -> None:
+            used.update(map(id, listed_tensors((args, kwargs))))
+
+        with self._step(arguments, self.on, self.mode.precision.name, SEED) as step:
+            tensors = tensors_of(step)
+            with OperatorSpy(seen), torch.no_grad(), step.mode.precision.autocast():
+                step.fn(*step.inputs.args, **step.inputs.kwargs)
+        return {path for path, tensor in tensors.items() if id(tensor) in used}
+
+    def product_among(self, arguments: Arguments, positions: Collection[int]) -> str | None:
+        """Name a product that it computes from the floating inputs at `positions`, and from no other input."""
+        with self._step(arguments, self.on, self.mode.precision.name, SEED) as step:
+            inputs = [*OF_FLOATS[0].targets(step.inputs), *OF_INTEGERS[0].targets(step.inputs)]
+            others = [each for at, each in enumerate(inputs) if at not in positions]
+            lineage = Lineage((inputs[at] for at in positions), others)
+            with OperatorSpy(lineage.seen), torch.no_grad(), step.mode.precision.autocast():
+                step.fn(*step.inputs.args, **step.inputs.kwargs)
+        return lineage.product
+
+    @cached_property
+    def tolerance(self) -> Tolerance:
+        precision = self.mode.precision
+        coarse = 2**-10 if precision.name == "tf32" else 0.0
+        if precision.autocasts:
+            coarse = torch.finfo(precision.dtype).eps
+        backend = self.mode.backend  # Only CUDA's float64 is known to be both there and right.
+        return Tolerance(coarse, self.rtol, self.atol, on=backend if backend.device_type == "cuda" else None)
+
+
+class Expectation:
+    """What a reference does with certain arguments."""
+
+    def __init__(self, reference: Reference, arguments: Arguments) -> None:
+        self.reference = reference
+        self.label = reference.label
+        self._arguments = arguments
+        self._upstream: Upstream | None = None
+        self._unstable: set[str] = set()
+        self._paths_used: set[str] | None = None
+        self.effects = reference.run(arguments)
+        reseeded = self.differences(reference.run(arguments, seed=SEED + 1))
+        if reference.agree(float(bool(reseeded))):
+            problems = self.differences(reference.run(arguments))
+            self._unstable = {problem.key for problem in problems if problem.is_detail}
+            if problem := next((each for each in problems if not each.is_detail), None):
+                raise AccelError(
+                    f"{self.label} disagrees with itself, so it cannot judge anything: on a second run, "
+                    f"{problem.text}. Remove NaN from it, and randomness or state that a seed does not control."
+                )
+        #: Its results depend on the seed.
+        self.is_random = bool(reference.agree(float(any(each.key not in self._unstable for each in reseeded))))
+        self._judge: Effects | None = self._judged()
+        self._is_judged = True
+
+    def again(self, arguments: Arguments, upstream: Upstream | None) -> "Expectation":
+        """Return the expectation for other values. It runs float64 only if need be, so keep them in place."""
+        other = copy.copy(self)
+        other._arguments, other._upstream, other._is_judged, other._judge = arguments, upstream, False, None
+        other.effects = self.reference.run(arguments, upstream)
+        return other
+
+    def _judged(self) -> Effects | None:
+        judge = self.reference.judge(self._arguments, self._upstream)
+        if judge and self.is_random:
+            # In float64 it may draw other numbers, and its distance would then pass for the reference's own error.
+            wide = dataclasses.replace(self.reference.tolerance, rtol=None, atol=None)
+            if Comparison(self.label, judge, self.effects, None, wide, self.effects.parameters).problems():
+                return None
+        return judge
+
+    def differences(self, other: Effects) -> list[Problem]:
+        """Return where another run of the reference differs from this one."""
+        return self.comparison(other, self.effects.parameters).problems()
+
+    def moved_in(self, other: Effects) -> set[str]:
+        """Return the keys of the results that another run changes by more than rounding would."""
+        comparison = self.comparison(other, self.effects.parameters)
+        comparison.tolerance = dataclasses.replace(comparison.tolerance, blind_floors=1)
+        return {problem.key for problem in comparison.problems()}
+
+    def comparison(
+        self, actual: Effects, parameters: dict[str, torch.Tensor], judge: Effects | None = None
+    ) -> Comparison:
+        tolerance = self.reference.tolerance
+        return Comparison(self.label, actual, self.effects, judge, tolerance, parameters, self.reads, self._unstable)
+
+    def reads(self, path: str) -> bool:
+        if self._paths_used is None:
+            self._paths_used = self.reference.paths_used(self._arguments)
+        return path in self._paths_used
+
+    def compare(
+        self, actual: Effects, placed: Callable[[torch.Tensor], torch.Tensor], *, is_own: bool = False
+    ) -> tuple[list[Problem], list[str]]:
+        """Return the disagreements, and what could not be compared.
+
+        `placed` maps a user's tensor to the call's. A call that `is_own` reference is not held to `rtol` and `atol`.
+        """
+        parameters = {name: placed(tensor) for name, tensor in self.effects.parameters.items()}
+        if not self._is_judged:
+            comparison = self.comparison(actual, parameters)
+            comparison.tolerance = dataclasses.replace(comparison.tolerance, blind_floors=1)
+            if not self.reference.agree(
+                float(bool(comparison.problems()))
+            ):  # Whatever the judge said, this would pass.
+                return [], comparison.left_out
+            self._judge, self._is_judged = self._judged(), True
+        comparison = self.comparison(actual, parameters, self._judge)
+        problems = comparison.problems()
+        if problems and is_own:
+            comparison.tolerance = dataclasses.replace(comparison.tolerance, rtol=None, atol=None)
+            problems = comparison.problems()
+        return problems, list(dict.fromkeys(comparison.left_out))
+
+
+def disagreement(heading: str, problems: list[Problem], advice: str = "") -> AccelError:
+    lines = [heading, *(problem.text for problem in problems[:4])]
+    if len(problems) > 4:
+        lines.append(f"and {len(problems) - 4} more")
+    return AccelError("\n  ".join(lines) + (f"\n{advice}" if advice else ""))

@@ -1,0 +1,120 @@
+"""Other values for a call's inputs, at the same addresses.
+
+Nothing says which values a kernel accepts, so each change keeps a different part of what the given ones have.
+Shrinking keeps signs, zeros, order and symmetry. Rolling keeps every row, and so its sum and its norm.
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from .._compat.torch import inner_tensors, stored_values
+from ..backends.base import Backend
+from ..state.inputs import Inputs
+from ..state.objects import everything_in
+from ..state.placing import is_module
+from ..state.tensors import is_read_only, set_aside, writable
+
+_MOST_SINGLES = 8
+
+
+def _shrunk(values: torch.Tensor) -> torch.Tensor:
+    if values.dtype == torch.bool:
+        return values
+    return values * 0.75 if _is_floating(values) else values // 2
+
+
+def _rolled(values: torch.Tensor) -> torch.Tensor:
+    dimension = next((at for at, size in enumerate(values.shape) if size > 1), None)
+    if dimension is None:
+        return values
+    # Sorted integers may be offsets, and out of order they would send a kernel out of bounds.
+    if not _is_floating(values) and values.dtype != torch.bool and bool((values.diff(dim=dimension) >= 0).all()):
+        return values
+    return values.roll(1, dimension)
+
+
+def _is_floating(tensor: torch.Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+@dataclass(frozen=True)
+class Variation:
+    change: Callable[[torch.Tensor], torch.Tensor]
+    #: Whether it is for floating inputs, or for the others.
+    floating: bool = True
+    #: The position of the only input that it changes.
+    only: int | None = None
+
+    def targets(self, inputs: Inputs) -> list[torch.Tensor]:
+        memory = [part for tensor in _arrays(inputs) for part in _memory_of(tensor)]
+        chosen = [tensor for tensor in memory if _is_floating(tensor) == self.floating and tensor.numel()]
+        chosen = [tensor for tensor in chosen if not is_read_only(tensor)]
+        return chosen if self.only is None else chosen[self.only : self.only + 1]
+
+    @contextmanager
+    def applied(self, inputs: Inputs, backend: Backend) -> Iterator[None]:
+        targets = self.targets(inputs)
+        with backend.meter.unseen():
+            copies = map(set_aside, targets)
+            # Most operators are missing for float8.
+            wide = (each.float() if each.is_floating_point() and each.itemsize == 1 else each for each in copies)
+            values = [self.change(each) for each in wide]
+        with holding(targets, values, backend):
+            del values
+            yield
+
+
+@contextmanager
+def holding(targets: list[torch.Tensor], values: list[torch.Tensor], backend: Backend) -> Iterator[None]:
+    with backend.meter.unseen():
+        before = [set_aside(target) for target in targets]
+    try:
+        with backend.meter.unseen():
+            _write(targets, values, backend)
+        del values  # The call may need the room.
+        yield
+    finally:
+        with backend.meter.unseen():
+            _write(targets, before, backend)
+
+
+def _shrunk_and_rolled(values: torch.Tensor) -> torch.Tensor:
+    return _rolled(_shrunk(values))
+
+
+#: The first changes the most.
+OF_FLOATS = Variation(_shrunk_and_rolled), Variation(_shrunk), Variation(_rolled)
+OF_INTEGERS = Variation(_rolled, floating=False), Variation(_shrunk, floating=False)
+OF_EACH_INPUT = tuple((Variation(_shrunk, only=at), Variation(_rolled, only=at)) for at in range(_MOST_SINGLES))
+
+
+def _arrays(inputs: Inputs) -> list[torch.Tensor]:
+    found = list(inputs.leaves)
+    if numpy := sys.modules.get("numpy"):
+        for _, leaf in everything_in(inputs.detached, skip=is_module, within=True):
+            usable = type(leaf) is numpy.ndarray and leaf.dtype.kind in "fi" and leaf.dtype.isnative
+            if usable and leaf.flags.writeable and min(leaf.strides, default=0) >= 0:
+                found.append(torch.from_numpy(leaf))
+    return found
+
+
+def _memory_of(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """Return views of a tensor's values. The indices and offsets that give it its structure are left out."""
+    if inner := inner_tensors(tensor):
+        return [part for each in inner.values() if _is_floating(each) for part in _memory_of(each)]
+    if tensor.is_quantized or tensor.is_mkldnn or tensor.is_meta:
+        return []
+    if tensor.is_nested:
+        return list(tensor.detach().unbind())
+    return [writable(tensor) if tensor.layout == torch.strided else stored_values(tensor)]
+
+
+def _write(targets: list[torch.Tensor], values: list[torch.Tensor], backend: Backend) -> None:
+    for target, new in zip(targets, values, strict=True):
+        with torch.inference_mode(target.is_inference()), torch.no_grad():
+            target.copy_(new)
+    backend.wait(targets)
