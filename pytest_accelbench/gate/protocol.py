@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..measure.timing.sampling import CallInfo
+from ..results import Tracked
 from ..workers.assignments import Assignment
 from ..workers.messages import Collected, Finished, Message, RunTest
 
@@ -65,6 +66,8 @@ class SideFinished(Finished):
     imported: frozenset[str] = frozenset()
     #: Why the timer could not time a call, by its key.
     untimeable: Mapping[str, str] = field(default_factory=dict)
+    #: Tracked figures and cold compile time, by key and name. `None` is one that was asked for and is not known.
+    tracked: Mapping[str, Mapping[str, Tracked | None]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
