@@ -49,7 +49,7 @@ class Comparison:
     #: By node id.
     tests: Mapping[str, ComparedTest]
     #: The git-ignored files that the base was given.
-    lent: Sequence[str]
+    copied: Sequence[str]
     #: The changed files, if no benchmark loaded any of them.
     unloaded: Sequence[str]
     #: Python and the distributions of which the sides had different versions, each as a phrase.
@@ -64,7 +64,7 @@ class Comparison:
         topics = {
             "the base ran with": self.versions,
             ABSENT: self.absent,
-            "lent to the base, as nothing that makes them has changed:": self.lent,
+            "git-ignored files copied to the base (their sources are unchanged):": self.copied,
             "none of the changed files was loaded by these benchmarks:": self.unloaded,
         }
         return [f"{topic} {first_few(names, 8)}" for topic, names in topics.items() if names]
@@ -96,7 +96,7 @@ def compare(
         evidence = [Evidence(test, _limits(test, options)) for test in tests]
         collected |= run_passes(evidence, both, provenance, lease, progress)
     judgements = {entry.id: judgement(entry, changes) for each in evidence for entry in each.entries.values()}
-    lent, unloaded = provenance.lent, provenance.unloaded
+    copied, unloaded = provenance.copied, provenance.unloaded
 
     if again := _second_chances(evidence, changes):
         progress.note("second chance: the working tree's tests on the base's code, for what is new or incomparable")
@@ -107,7 +107,7 @@ def compare(
                 run_passes(again, both, provenance, lease, progress)
             for entry in (entry for each in again for entry in each.entries.values()):
                 judgements[entry.id] = after_second_chance(judgements[entry.id], judgement(entry, mixed_changes))
-            lent = [*lent, *provenance.lent]
+            copied = [*copied, *provenance.copied]
 
     at_base, at_head = collected[BASE], {test.nodeid for test in collected[HEAD].benchmarks}
     gone = Judgement(Verdict.REMOVED, "the working tree has no such benchmark, or skips it", base=base.label)
@@ -120,7 +120,7 @@ def compare(
             for each in evidence
             if each.result
         },
-        lent,
+        copied,
         unloaded,
         _other_versions(collected),
         base_is_empty=not (at_base.benchmarks or at_base.errors),

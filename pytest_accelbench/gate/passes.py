@@ -6,7 +6,7 @@ from itertools import zip_longest
 
 from ..workers.assignments import Assignment, WorkerKind
 from ..workers.leases import Lease
-from .checkout.provenance import FilesLent, Provenance
+from .checkout.provenance import FilesCopied, Provenance
 from .evidence import Evidence, SideResult
 from .pool import Pairs, Started
 from .protocol import BASE, HEAD
@@ -43,7 +43,7 @@ class Passes:
         while self._unvisited:
             try:
                 self._of_kind(next(iter(self._unvisited)).test.assignment.kind)
-            except FilesLent:  # The pass goes on in new processes, with the test that needed them.
+            except FilesCopied:  # The pass goes on in new processes, with the test that needed them.
                 self.pairs.kill()
         self._is_first = False
 
@@ -87,7 +87,7 @@ class Passes:
                 results = visit(sides, evidence, following, self._lease, self._suite.share, overhead)
                 if BASE in results and evidence.result is None:
                     self._provenance.check(after_tests=True)
-                self._provenance.check_unchanged_since(started.lent)
+                self._provenance.check_unchanged_since(started.copied)
                 if any(each.result.device_taken for each in results.values()):
                     self._alternate_on_device_of(evidence)
                     return
@@ -107,7 +107,7 @@ class Passes:
     def _one_after_the_other(self, tests: Sequence[Evidence]) -> None:
         assignment = tests[0].test.assignment
         results: dict[Evidence, dict[str, SideResult]] = {evidence: {} for evidence in tests}
-        lent = len(self._provenance.lent)
+        copied = len(self._provenance.copied)
         # In the first pass, the head goes first: what it loads can explain a base that does not start.
         for name in (HEAD, BASE) if self._is_first else shuffled([BASE, HEAD]):
             with self.pairs.fresh(assignment, [name]) as started:
@@ -123,7 +123,7 @@ class Passes:
                         )
                         self._provenance.note_opens(after_tests=True)
         self._provenance.check()
-        self._provenance.check_unchanged_since(lent)
+        self._provenance.check_unchanged_since(copied)
         for evidence in tests:
             self._add(evidence, results[evidence], started.number)
 

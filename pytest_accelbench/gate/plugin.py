@@ -136,7 +136,7 @@ def _joined(first: Comparison, late: Comparison) -> Comparison:
     return dataclasses.replace(
         first,
         judgements={**first.judgements, **late.judgements},
-        lent=[*first.lent, *late.lent],
+        copied=[*first.copied, *late.copied],
         unloaded=first.unloaded if late.unloaded else (),
     )
 

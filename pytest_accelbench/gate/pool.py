@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ..workers.assignments import Assignment, WorkerKind
 from ..workers.group import CannotFork, Launch
 from ..workers.leases import Lease
-from .checkout.provenance import FilesLent, Provenance
+from .checkout.provenance import FilesCopied, Provenance
 from .controller import SideController, SideNeverStarted
 from .protocol import BASE, HEAD, SideCollected
 from .sampler import shuffled
@@ -28,8 +28,8 @@ class Started:
 
     sides: Sequence[SideController]
     number: int
-    #: How many files the base had been lent by then.
-    lent: int
+    #: How many git-ignored files had been copied to the base by then.
+    copied: int
     start_time: float = 0.0
     time_in_use: float = 0.0
 
@@ -71,7 +71,7 @@ class Pairs:
     def survey(self) -> dict[str, SideCollected]:
         """Have both sides collect and run nothing."""
         while True:
-            with suppress(FilesLent), self.fresh(None):
+            with suppress(FilesCopied), self.fresh(None):
                 return self.collected
 
     @contextmanager
@@ -128,7 +128,7 @@ class Pairs:
     def _start(self, assignment: Assignment | None, names: Sequence[str]) -> Started:
         begun, number, kind = time.monotonic(), next(_NUMBERS), assignment.kind if assignment else None
         sides = [SideController(name, self._launches[name], kind, self._provenance, number) for name in names]
-        started, self._in_use = Started(sides, number, len(self._provenance.lent)), sides
+        started, self._in_use = Started(sides, number, len(self._provenance.copied)), sides
         with ExitStack() as unless_started:
             unless_started.callback(started.kill)
             with self._lease.shared((assignment or Assignment()).used):

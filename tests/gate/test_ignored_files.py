@@ -6,7 +6,7 @@ import pytest
 
 from pytest_accelbench.errors import CannotCompare
 from pytest_accelbench.gate.checkout.changes import Changes
-from pytest_accelbench.gate.checkout.ignored import Lender
+from pytest_accelbench.gate.checkout.ignored import IgnoredFiles
 from pytest_accelbench.gate.checkout.trees import Tree
 
 
@@ -43,7 +43,7 @@ def test_what_the_change_cannot_have_made_is_lent(project):
         "test_only_looks": "unchanged",
     }, ran.output
     assert (
-        "lent to the base, as nothing that makes them has changed: _version.py, data/rows.bin, flag, listed/one.bin"
+        "git-ignored files copied to the base (their sources are unchanged): _version.py, data/rows.bin, flag, listed/one.bin"
         in ran.prose
     )
 
@@ -72,12 +72,12 @@ def test_a_listed_folder_is_lent_where_the_processes_alternate(project):
     project.commit()
     ran = project.gate("--accel=chip", fresh=True)
     assert list(ran.verdicts.values()) == ["unchanged"], ran.output
-    assert "has changed: listed/one.bin" in ran.prose
+    assert "are unchanged): listed/one.bin" in ran.prose
     assert "two.bin" not in ran.output
 
 
 @pytest.mark.parametrize(
-    ("ignored", "changed", "lent"),
+    ("ignored", "changed", "copied"),
     [
         ("pkg/_C.cpython-311.so", "pkg/core.py", True),
         ("pkg/_C.cpython-311.so", "pkg/unused.py", True),
@@ -93,7 +93,7 @@ def test_a_listed_folder_is_lent_where_the_processes_alternate(project):
         ("weights.bin", "csrc/kernel.h", True),
     ],
 )
-def test_what_may_have_made_a_file(tmp_path, ignored, changed, lent):
+def test_what_may_have_made_a_file(tmp_path, ignored, changed, copied):
     files = {
         "pkg/core.py": "from . import _C, _version, schema_pb2, table\nopen('weights.bin')",
         "tools/generate.py": "import rules\nglob('schemas/*')\nopen('pkg/table.py', 'w')",
@@ -105,13 +105,13 @@ def test_what_may_have_made_a_file(tmp_path, ignored, changed, lent):
             (tmp_path / side / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / side / name).write_text(text)
     base, head = (Tree(tmp_path / side, side, frozenset(files), is_ours=side == "base") for side in ("base", "head"))
-    lender = Lender(Changes(base, head))
-    if lent:
-        assert lender.lend({ignored}, {"pkg/core.py"})
+    ignored_files = IgnoredFiles(Changes(base, head))
+    if copied:
+        assert ignored_files.copy({ignored}, {"pkg/core.py"})
     else:
         with pytest.raises(CannotCompare, match=f"made from {changed}.*--accel-gate-setup"):
-            lender.lend({ignored}, {"pkg/core.py"})
-    assert (base.path / ignored).exists() == lent
+            ignored_files.copy({ignored}, {"pkg/core.py"})
+    assert (base.path / ignored).exists() == copied
 
 
 BUILDS = """

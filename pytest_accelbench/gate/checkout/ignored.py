@@ -13,23 +13,23 @@ from .trees import folders_in
 _LARGEST_COPY = 2**28
 
 
-class Lender:
+class IgnoredFiles:
     def __init__(self, changes: Changes) -> None:
         self._changes = changes
         self._base, self._head = changes.base, changes.head
         self._started = time.time()
         self._considered: set[str] = set()
-        self.lent: list[str] = []
+        self.copied: list[str] = []
 
-    def lend_metadata(self) -> None:
+    def copy_metadata(self) -> None:
         """Give the base an in-place install's metadata, through which its plugins and its version are found."""
         for folder in folders_in(self._head.path) if self._base.is_ours else ():
             there = self._base.path / folder.relative_to(self._head.path)
             if folder.suffix in (".egg-info", ".dist-info") and there.parent.is_dir() and not there.exists():
                 shutil.copytree(folder, there)
 
-    def lend(self, used: Collection[str], imported: Collection[str]) -> bool:
-        """Lend what the head has `used` and the base lacks, or refuse. Tell whether anything was lent."""
+    def copy(self, used: Collection[str], imported: Collection[str]) -> bool:
+        """Lend what the head has `used` and the base lacks, or refuse. Tell whether anything was copied."""
         wanted = [name for name in sorted(used) if name not in self._considered and self._is_lacking(name)]
         self._considered.update(used)
         lendable, problems = [], []
@@ -54,7 +54,7 @@ class Lender:
                 target.symlink_to(source)
             else:
                 shutil.copy2(source, target)
-        self.lent += lendable
+        self.copied += lendable
         return bool(lendable)
 
     def files_at(self, paths: Collection[str]) -> set[str]:
@@ -71,7 +71,7 @@ class Lender:
     def _has_filled(self, folder: Path) -> bool:
         """Tell whether the base has made files of its own in a folder, which is then a cache."""
         names = (str(file.relative_to(self._base.path)) for file in folder.glob("*") if file.is_file())
-        return any(name not in self._base.files and name not in self.lent for name in names)
+        return any(name not in self._base.files and name not in self.copied for name in names)
 
     def _is_lacking(self, name: str) -> bool:
         here, there = self._head.path / name, self._base.path / name

@@ -7,12 +7,12 @@ from ..._util.opens import OpenedFiles
 from ...errors import CannotCompare
 from ..protocol import BASE, HEAD, Loaded
 from .changes import Changes, is_native, text_of
-from .ignored import Lender
+from .ignored import IgnoredFiles
 from .installed import Copies
 from .trees import folders_in
 
 
-class FilesLent(Exception):
+class FilesCopied(Exception):
     """The base has been given files that it lacked, so what its process did so far does not count."""
 
 
@@ -26,11 +26,11 @@ class Provenance:
         self._opened: set[str] = set()
         self._missed: set[str] = set()
         self._lock = threading.RLock()  # Each device has a thread.
-        self._lender = Lender(changes) if changes.head.path == project != changes.base.path else None
-        if self._lender:
-            self._lender.lend_metadata()
+        self._ignored = IgnoredFiles(changes) if changes.head.path == project != changes.base.path else None
+        if self._ignored:
+            self._ignored.copy_metadata()
         self._has_changes = bool(changes.files)  # Read before the watch begins, which would see it.
-        self._watch = OpenedFiles(folders_in(project) if self._lender else ())
+        self._watch = OpenedFiles(folders_in(project) if self._ignored else ())
 
     def stop_watching(self) -> None:
         """Call this once every test has run. The watch slows the head's file access a little."""
@@ -62,24 +62,24 @@ class Provenance:
                     self._missed.add(name)
 
     def check(self, *, after_tests: bool = False) -> None:
-        """Call this when both sides have got equally far. It raises `CannotCompare` or `FilesLent`."""
+        """Call this when both sides have got equally far. It raises `CannotCompare` or `FilesCopied`."""
         with self._lock:
             self.note_opens(after_tests=after_tests)
             missed, self._missed = self._missed, set()
             try:
                 if self._has_changes:
                     self._refuse_copies()
-                if self._lender and self._lender.lend(
-                    self._own[HEAD] | self._opened | self._lender.files_at(missed), self._own[HEAD]
+                if self._ignored and self._ignored.copy(
+                    self._own[HEAD] | self._opened | self._ignored.files_at(missed), self._own[HEAD]
                 ):
-                    raise FilesLent
+                    raise FilesCopied
             finally:
                 self._watch.take()  # What these checks read, no side did.
 
-    def check_unchanged_since(self, lent: int) -> None:
-        """Raise `FilesLent` if the base has been lent more than that many files, for another device's sake."""
-        if len(self.lent) > lent:
-            raise FilesLent
+    def check_unchanged_since(self, copied: int) -> None:
+        """Raise `FilesCopied` if the base has been copied more than that many files, for another device's sake."""
+        if len(self.copied) > copied:
+            raise FilesCopied
 
     def _refuse_copies(self) -> None:
         for file, module in self._outside[HEAD].items():
@@ -105,8 +105,8 @@ class Provenance:
         return same_file and not is_native(file) and text_of(Path(file)) != self.changes.texts(source)[1]
 
     @property
-    def lent(self) -> list[str]:
-        return self._lender.lent if self._lender else []
+    def copied(self) -> list[str]:
+        return self._ignored.copied if self._ignored else []
 
     @property
     def unloaded(self) -> list[str]:

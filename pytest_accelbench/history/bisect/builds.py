@@ -9,7 +9,7 @@ from functools import cached_property
 from ...errors import CannotCompare
 from ...gate.checkout import trees
 from ...gate.checkout.changes import Changes
-from ...gate.checkout.ignored import Lender
+from ...gate.checkout.ignored import IgnoredFiles
 from ...gate.checkout.new_tests import base_with_tests
 from ...gate.checkout.trees import Tree
 from ..formats import short
@@ -29,7 +29,7 @@ class Builds:
         self._built: dict[str, Tree | CannotCompare] = {}
         self._mixed: dict[tuple[str, str], Tree] = {}
         #: The working tree's git-ignored files that any commit was given.
-        self.lent: set[str] = set()
+        self.copied: set[str] = set()
 
     @cached_property
     def working_tree(self) -> Tree:
@@ -66,13 +66,13 @@ class Builds:
         tree = dataclasses.replace(stack.enter_context(trees.checked_out(top, commit)), python=options.gate_python)
         if options.gate_setup:
             self._set_up(options.gate_setup, tree)
-        lender, imported = Lender(Changes(tree, self.working_tree)), self._invocation.imported
-        lender.lend_metadata()
+        ignored_files, imported = IgnoredFiles(Changes(tree, self.working_tree)), self._invocation.imported
+        ignored_files.copy_metadata()
         try:
-            lender.lend(imported | self._version_files, imported)
+            ignored_files.copy(imported | self._version_files, imported)
         except CannotCompare as error:
             raise CannotCompare(f"{short(commit)}: {error}") from None
-        self.lent.update(lender.lent)
+        self.copied.update(ignored_files.copied)
         return tree
 
     @cached_property

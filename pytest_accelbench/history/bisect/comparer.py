@@ -118,8 +118,10 @@ class Comparer:
         for test in set(tests or ()) - {*cases.values(), *judgements}:
             judgements[test] = _explained(test, Judgement(Verdict.REMOVED), errors)
         notes = found.notes()
-        if lent := sorted(self._builds.lent):
-            notes.append(f"lent by the working tree, as nothing that makes them has changed: {first_few(lent, 8)}")
+        if copied := sorted(self._builds.copied):
+            notes.append(
+                f"git-ignored files copied to each commit (their sources are unchanged): {first_few(copied, 8)}"
+            )
         return Compared(judgements, cases, notes)
 
     def _show(self, compared: Compared, seconds: float) -> None:
