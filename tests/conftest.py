@@ -1,58 +1,43 @@
+import hashlib
 import importlib.util
-import json
 import os
+import pickle
 import shutil
 import sys
 import textwrap
-import xml.etree.ElementTree as ET
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 from _pytest.pytester import SysModulesSnapshot
+from filelock import FileLock
 
 from pytest_accelbench.workers.leases import lease_of
 
 HELPERS = Path(__file__).parent / "helpers"
 sys.path.append(str(HELPERS))
+pytest.register_assert_rewrite("nested")
 PRELUDE = "import pytest, torch, scripted\nfrom scripted import spend\n"
 HAS_XLA = importlib.util.find_spec("torch_xla") is not None
 OFFLINE = ("disable-quic", "disable-background-networking", "disable-component-update", "disable-sync", "no-first-run")
-# What leans most on other libraries, by the start of its id. CI has no time to run everything in every environment.
-VERSION_TESTS = (
-    *("test_budgets", "test_cases", "test_markers", "test_options", "test_private_names", "test_plugin.py::test_a_"),
-    *("backends/test_cuda", "backends/test_tpu", "metrics/test_assertions"),
-    *("measure/test_c", "measure/test_modes", "measure/test_same_work"),
-    *("report/test_bridge.py::test_a_row", "report/test_saved", "report/test_summary"),
-    *("gate/test_plain.py::test_the_fixtures", "gate/test_plain.py::test_pytest_timeout"),
-    *("workers/test_children.py::test_a_crash", "workers/test_xdist.py::test_compare_fail"),
-    "workers/test_xdist.py::test_another_run",
-    *(
-        "history/test_bisect.py::test_better",
-        "history/test_trends.py::test_git_orders",
-        "history/test_steps.py::test_s",
-    ),
-)
 
 
 def pytest_configure(config):
-    """Let a test use the plugin's fixtures directly: briefly, and without waiting for the other xdist worker."""
+    """Let a test use the plugin's fixtures directly: with no table, and without waiting for the other xdist worker."""
+    config.option.benchmark_quiet = True
     lease_of(config).inherit()
+    importlib.import_module("scripted")  # Its setting of the collector speeds up this process too.
 
 
 def pytest_collection_modifyitems(items):
+    """Time briefly, unless the test's own marker gives a `max_time`."""
     for item in items:
-        if "accelbench" in item.fixturenames and not item.get_closest_marker("benchmark"):
-            item.add_marker(pytest.mark.benchmark(max_time=0.005))
+        if "benchmark" in item.fixturenames:
+            own = item.get_closest_marker("benchmark", pytest.mark.benchmark)
+            item.add_marker(pytest.mark.benchmark(**{"max_time": 0.005, **own.kwargs}), append=False)
 
 
 def pytest_benchmark_generate_machine_info():
     return {"node": "test"}  # The real answer takes a second.
-
-
-def pytest_itemcollected(item):
-    if item.nodeid.partition("tests/")[2].startswith(VERSION_TESTS):
-        item.add_marker("versions")
 
 
 def pytest_runtest_setup(item):
@@ -74,6 +59,7 @@ def _own_host(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("ACCELBENCH_LOCK_DIR", str(tmp_path_factory.mktemp("locks")))
     # Plugins that come with the tests' own dependencies would double the time that each process takes to start.
     monkeypatch.setenv("PYTEST_ADDOPTS", "-p no:anyio -p no:hypothesispytest -p no:huggingface_hub")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Each process would compile the plugin again.
     monkeypatch.setenv("COLUMNS", "200")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     for name in [name for name in os.environ if name.startswith("PYTEST_XDIST")]:
@@ -95,68 +81,16 @@ def _own_host(monkeypatch, tmp_path_factory):
     monkeypatch.setattr(SysModulesSnapshot, "restore", forget_test_modules)
 
 
-@dataclass
-class Ran:
-    status: int
-    output: str
-    #: By test name: "passed", "skipped", "failure" or "error", and the text that came with it.
-    tests: dict
-    rows: dict
-
-    @property
-    def prose(self):
-        """The output as one line, for sentences that may have been wrapped."""
-        return " ".join(self.output.split())
-
-    def outcomes(self):
-        return {name: outcome for name, (outcome, _) in self.tests.items()}
-
-    def passes(self, count):
-        assert (self.status, list(self.outcomes().values())) == (0, ["passed"] * count), self.output
-        return self
-
-    def fails(self, name, *phrases):
-        (outcome, text), *others = [each for key, each in self.tests.items() if name in (key, key.partition("[")[0])]
-        assert not others
-        assert self.status == 1, self.output
-        assert outcome in ("failure", "error"), self.output
-        for phrase in phrases:
-            assert phrase in text, text
-        return self
-
-    def refuses(self, *phrases):
-        assert (self.status, self.tests) == (4, {}), self.output
-        for phrase in phrases:
-            assert phrase in self.output, self.output
-
-    def figures(self, name):
-        (row,) = [row for key, row in self.rows.items() if name in (key, key.partition("[")[0])]
-        return row["extra_info"]["accelbench"]
-
-
-def read_run(status, output, directory):
-    junit, saved = directory / "junit.xml", directory / "rows.json"
-    tests, rows = {}, []
-    for case in ET.parse(junit).iter("testcase") if junit.exists() else ():
-        events = [each for each in case if each.tag in ("failure", "error", "skipped")]
-        text = "\n".join(f"{each.get('message')}\n{each.text}" for each in events)
-        if case.get("name"):
-            tests[case.get("name")] = (events[0].tag if events else "passed", text)
-    if saved.exists() and saved.stat().st_size:
-        rows = json.loads(saved.read_text(), parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))[
-            "benchmarks"
-        ]
-    junit.unlink(missing_ok=True)
-    saved.unlink(missing_ok=True)
-    return Ran(status, output, tests, {row["name"]: row for row in rows})
-
-
 @pytest.fixture
 def run(pytester, tmp_path_factory):
     """Write `source`, a sample file or text, as test_it.py, and run pytest: in this process, unless `fresh` or `via`."""
+    from nested import read_run
+
     directory = tmp_path_factory.mktemp("results")
 
     def run(source, *args, fresh=False, via=(), prelude=PRELUDE, cwd=None):
+        for stale in pytester.path.glob("__pycache__/test_it.*"):  # A rewrite within a second would go unnoticed.
+            stale.unlink()
         if isinstance(source, Path):
             shutil.copy(source, pytester.path / "test_it.py")
         elif source:
@@ -168,9 +102,25 @@ def run(pytester, tmp_path_factory):
             result = pytester.run(sys.executable, *via, "-m", "pytest", *args, timeout=900)
         else:
             result = pytester.runpytest_inprocess(*args, no_reraise_ctrlc=True)
-        return read_run(result.ret, "\n".join([*result.outlines, *result.errlines]), directory)
+        return read_run(result.ret, "\n".join([*result.outlines, *result.errlines]), directory, pytester.path)
 
     return run
+
+
+@pytest.fixture
+def run_once(run, request, tmp_path_factory):
+    """Like `run`, but the tests of a file that give the same arguments share one run, across xdist workers too."""
+    folder = tmp_path_factory.getbasetemp()
+    folder = folder.parent if hasattr(request.config, "workerinput") else folder
+
+    def run_once(*args, **options):
+        file = folder / hashlib.sha256(repr((request.path, args, options)).encode()).hexdigest()
+        with FileLock(file.with_suffix(".lock")):
+            if not file.exists():
+                file.write_bytes(pickle.dumps(run(*args, **options)))
+            return pickle.loads(file.read_bytes())
+
+    return run_once
 
 
 @pytest.fixture

@@ -1,4 +1,7 @@
-"""A clock that moves only when told to, so that no test depends on a real one. Every run loads it as a plugin."""
+"""A clock that moves only when told to, so that no test depends on a real one. Every run loads it as a plugin.
+
+PYTEST_DONT_REWRITE, since a test may import it before a run loads it.
+"""
 
 import gc
 
