@@ -1,4 +1,4 @@
-"""One eager call, operator by operator: how many there are, their FLOPs, and where they ran."""
+"""Count the operators of one eager call and their FLOPs, and record where they ran."""
 
 import re
 from collections import Counter
@@ -20,16 +20,17 @@ __tracebackhide__ = True
 
 _MOVES = {"_to_copy", "copy_", "_local_scalar_dense", "lift_fresh", "detach"}
 NO_ARITHMETIC = {"profiler", "prim", "prims", "c10d", "_c10d_functional", "_dtensor"}
-# A count that leaves out one of these would be far too low.
+# Operators with many FLOPs. If one has no formula, the total is unknown.
 _HEAVY = re.compile(
     r"m[mv]_?$|mm_reduce|matmul|dot$|conv(?!ert)|attention|transformer|rnn|lstm|gru|linalg_(?!vector)|fft|linear$|cdist"
 )
-_PRODUCT = re.compile(r"m[mv]_?$|matmul|convolution|attention")
-_WITH_A_SUMMAND = {"addmm", "addmv", "addbmm", "baddbmm"}
 
 
 class OperatorCounter:
-    """Makes one call. Without `wait` its result is dropped, so a lazy device never computes it."""
+    """Makes one eager call when it is constructed, and counts that call's operators.
+
+    Without `wait` the result is dropped, so a lazy device never computes it.
+    """
 
     def __init__(self, work: Work, backend: Backend, *, wait: bool = False) -> None:
         self._backend = backend
@@ -54,7 +55,7 @@ class OperatorCounter:
                 if wait:
                     backend.wait(results)
         except Exception as error:
-            # A call that works compiled may not fit uncompiled, or may refuse to be watched.
+            # A call that works compiled may not fit uncompiled, or may not run under a dispatch mode.
             refused = isinstance(error, NotImplementedError) or type(error).__module__.startswith("torch._dynamo")
             if not (refused or backend.is_out_of_memory(error)):
                 raise
@@ -80,7 +81,7 @@ class OperatorCounter:
         return self._flops.most_common(1)[0][0] if self._flops else None
 
     def check_device(self, output: object) -> None:
-        """Refuse work that the case's timer would not wait for, or that was not done on its device at all."""
+        """Fail if work ran on a device that the timer does not wait for, or if none ran on the case's device."""
         device = self._backend.device
         used = set(self._computed)
         if device not in self._touched:
@@ -126,31 +127,12 @@ class OperatorCounter:
         operands = [each for each in args if not isinstance(each, torch.dtype)]
         try:
             self._flops[tensors_among(args)[0].dtype] += int(formula(*operands, **kwargs, out_val=result))
-        except Exception:  # Anyone may register a formula.
+        except Exception:  # A third party's formula may raise anything.
             self._all_counted = False
 
 
-class Lineage:
-    """Follows a call's operators, to find a product that has some of `among` behind it and none of `others`."""
-
-    def __init__(self, among: Iterable[torch.Tensor], others: Iterable[torch.Tensor]) -> None:
-        # What lies behind each piece of memory: `True` for one of `among`, and `False` for one of `others`.
-        self._behind = {memory_of(each): {True} for each in among} | {memory_of(each): {False} for each in others}
-        self.product: str | None = None
-
-    def seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
-        operands = tensors_among((*args, *kwargs.values()))
-        sources = [self._behind.get(memory_of(each), set()) for each in operands]
-        behind = set().union(*sources)
-        name = packet_of(operator).__name__
-        factors = set().union(*sources[1:3]) if name in _WITH_A_SUMMAND else behind
-        if factors == {True} and _PRODUCT.search(name):
-            self.product = self.product or name
-        for tensor in tensors_among((result,)):
-            self._behind[memory_of(tensor)] = behind
-
-
 def memory_of(tensor: torch.Tensor) -> int:
+    """Return a key that a tensor shares with its views."""
     return address_of(tensor) or id(tensor)
 
 

@@ -1,1 +1,1 @@
-"""Check what a call does against a reference."""
+"""Check a call against a reference. Start reading at `checks.py`."""

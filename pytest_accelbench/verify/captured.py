@@ -1,4 +1,4 @@
-"""What a function keeps from call to call outside its arguments, and making it forget for a while."""
+"""Find what a function keeps between calls outside its arguments, and take that away for a while."""
 
 import functools
 import inspect
@@ -20,7 +20,7 @@ _CACHED: Any = type(functools.cache(len))
 _UNSET = object()
 
 
-class Captured:
+class CapturedState:
     """What a function reaches through its closure and its globals, as it is before the first call."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
@@ -51,8 +51,8 @@ class Captured:
         return any(isinstance(now[identity].value, torch.Tensor) for identity in now.keys() - self._nodes.keys())
 
     @contextmanager
-    def forgotten(self) -> Iterator[None]:
-        """Take away what has been kept since. An `lru_cache` cannot be refilled, so one that has grown is emptied."""
+    def reset(self) -> Iterator[None]:
+        """Go back to the state before the first call, for the block. An `lru_cache` that grew is emptied for good."""
         with ExitStack() as stack:
             changed = [pair for pair in zip(self._first, self._snapshots(), strict=True) if pair[0].changed()]
             for first, latest in changed:
@@ -120,6 +120,6 @@ def _reached_by(value: Any) -> list[object]:
 
 
 def _global_names(function: types.FunctionType) -> tuple[str, ...]:
-    """Return the names that a function may look up. The globals of torch and of Python are no kernel's memory."""
+    """Return the names that a function may look up. torch and the standard library store no kernel's results."""
     package = str(function.__globals__.get("__name__")).partition(".")[0]
     return () if package == "torch" or package in sys.stdlib_module_names else function.__code__.co_names

@@ -1,4 +1,4 @@
-"""Check all that a call does against a reference, outside any timed span."""
+"""Run a reference function, and keep its results to compare calls with."""
 
 import copy
 import dataclasses
@@ -17,22 +17,23 @@ from ..backends.cpu import CpuBackend
 from ..call.precision import Precision
 from ..call.seeding import seeded
 from ..call.step import Mode, Step, Upstream
-from ..count.operators import Lineage
 from ..errors import AccelError
 from ..state.inputs import Arguments, Inputs
 from ..state.placing import Placer, listed_tensors
-from .differences import Comparison, Problem
+from .differences import EffectsDiff, Mismatch, ResultKey
 from .effects import Effects, observe, tensors_of
+from .lineage import Lineage
 from .tolerance import Tolerance
-from .variations import OF_FLOATS, OF_INTEGERS
+from .variations import FLOAT_VARIATIONS, INTEGER_VARIATIONS
 
 __tracebackhide__ = True
 
-#: Both sides of a check start from this seed. It is not the case's, from which the inputs were drawn.
+#: Both sides of a check start from this seed. It differs from the case's seed, which drew the inputs.
 SEED = 12345
 
 
 def host() -> Backend:
+    """Return a CPU backend, to run a reference away from the case's device."""
     backend = CpuBackend("cpu")
     with backend.opened(None):
         return backend
@@ -42,16 +43,20 @@ def host() -> Backend:
 class Reference:
     """A function to check against. Each run is eager, on its own copy of the weights and inputs."""
 
+    #: What messages call it.
     label: str
     fn: Callable[..., Any]
     mode: Mode
     on: Backend
-    #: Returns the largest of every rank's values. Ranks have to make the same runs.
+    #: Returns the largest of every rank's values. Each branch goes through it, so that all ranks make the same runs.
     agree: Callable[[float], float]
     rtol: float | None = None
     atol: float | None = None
     #: Its arguments come from `setup=`.
     has_setup: bool = False
+
+    def on_any_rank(self, condition: object) -> bool:
+        return bool(self.agree(float(bool(condition))))
 
     @contextmanager
     def _step(self, arguments: Arguments, backend: Backend, precision: str, seed: int) -> Iterator[Step]:
@@ -79,6 +84,7 @@ class Reference:
             return observe(step, lambda: step.call(upstream), trainable=not self.mode.steps)[1]
 
     def judge(self, arguments: Arguments, upstream: Upstream | None = None) -> Effects | None:
+        """Run in float64, on the device or else on the host. Return `None` if neither can."""
         for backend in (self.on, host()) if self.on.device_type != "cpu" else (self.on,):
             with (
                 suppress(RuntimeError, TypeError, ValueError, AssertionError, KeyError),  # It may have no float64.
@@ -88,7 +94,7 @@ class Reference:
         return None
 
     def paths_used(self, arguments: Arguments) -> set[str]:
-        """Return the paths of the tensors that it passes to an operator."""
+        """Return the paths of the tensors that the reference passes to an operator."""
         used: set[int] = set()
 
         def seen(operator: Any, args: Any, kwargs: Any, result: Any) -> None:
@@ -101,9 +107,9 @@ class Reference:
         return {path for path, tensor in tensors.items() if id(tensor) in used}
 
     def product_among(self, arguments: Arguments, positions: Collection[int]) -> str | None:
-        """Name a product that it computes from the floating inputs at `positions`, and from no other input."""
+        """Name a product that the reference computes from the floating inputs at `positions` alone."""
         with self._step(arguments, self.on, self.mode.precision.name, SEED) as step:
-            inputs = [*OF_FLOATS[0].targets(step.inputs), *OF_INTEGERS[0].targets(step.inputs)]
+            inputs = [*FLOAT_VARIATIONS[0].targets(step.inputs), *INTEGER_VARIATIONS[0].targets(step.inputs)]
             others = [each for at, each in enumerate(inputs) if at not in positions]
             lineage = Lineage((inputs[at] for at in positions), others)
             with OperatorSpy(lineage.seen), torch.no_grad(), step.mode.precision.autocast():
@@ -121,93 +127,87 @@ class Reference:
 
 
 class Expectation:
-    """What a reference does with certain arguments."""
+    """A reference's results for certain arguments, and the comparison of a call's results with them.
+
+    The constructor runs the reference under two seeds, to learn whether it is random, and then in float64.
+    """
 
     def __init__(self, reference: Reference, arguments: Arguments) -> None:
         self.reference = reference
         self.label = reference.label
         self._arguments = arguments
         self._upstream: Upstream | None = None
-        self._unstable: set[str] = set()
+        self._unstable: set[ResultKey] = set()
         self._paths_used: set[str] | None = None
         self.effects = reference.run(arguments)
         reseeded = self.differences(reference.run(arguments, seed=SEED + 1))
-        if reference.agree(float(bool(reseeded))):
-            problems = self.differences(reference.run(arguments))
-            self._unstable = {problem.key for problem in problems if problem.is_detail}
-            if problem := next((each for each in problems if not each.is_detail), None):
+        if reference.on_any_rank(reseeded):
+            mismatches = self.differences(reference.run(arguments))
+            self._unstable = {mismatch.key for mismatch in mismatches if mismatch.is_detail}
+            if mismatch := next((each for each in mismatches if not each.is_detail), None):
                 raise AccelError(
                     f"{self.label} disagrees with itself, so it cannot judge anything: on a second run, "
-                    f"{problem.text}. Remove NaN from it, and randomness or state that a seed does not control."
+                    f"{mismatch.text}. Remove NaN from it, and randomness or state that a seed does not control."
                 )
-        #: Its results depend on the seed.
-        self.is_random = bool(reference.agree(float(any(each.key not in self._unstable for each in reseeded))))
-        self._judge: Effects | None = self._judged()
+        #: The reference's results depend on the seed.
+        self.is_random = reference.on_any_rank(any(each.key not in self._unstable for each in reseeded))
+        self._judge: Effects | None = self._run_judge()
         self._is_judged = True
 
-    def again(self, arguments: Arguments, upstream: Upstream | None) -> "Expectation":
-        """Return the expectation for other values. It runs float64 only if need be, so keep them in place."""
+    def rerun(self, arguments: Arguments, upstream: Upstream | None) -> "Expectation":
+        """Return the expectation for other values. Keep them in the arguments: `compare` may run float64 on them."""
         other = copy.copy(self)
         other._arguments, other._upstream, other._is_judged, other._judge = arguments, upstream, False, None
         other.effects = self.reference.run(arguments, upstream)
         return other
 
-    def _judged(self) -> Effects | None:
+    def _run_judge(self) -> Effects | None:
         judge = self.reference.judge(self._arguments, self._upstream)
         if judge and self.is_random:
             # In float64 it may draw other numbers, and its distance would then pass for the reference's own error.
             wide = dataclasses.replace(self.reference.tolerance, rtol=None, atol=None)
-            if Comparison(self.label, judge, self.effects, None, wide, self.effects.parameters).problems():
+            if EffectsDiff(self.label, judge, self.effects, None, wide, self.effects.parameters).mismatches():
                 return None
         return judge
 
-    def differences(self, other: Effects) -> list[Problem]:
+    def differences(self, other: Effects) -> list[Mismatch]:
         """Return where another run of the reference differs from this one."""
-        return self.comparison(other, self.effects.parameters).problems()
+        return self.diff(other, self.effects.parameters).mismatches()
 
-    def moved_in(self, other: Effects) -> set[str]:
+    def changed_in(self, other: Effects) -> set[ResultKey]:
         """Return the keys of the results that another run changes by more than rounding would."""
-        comparison = self.comparison(other, self.effects.parameters)
-        comparison.tolerance = dataclasses.replace(comparison.tolerance, blind_floors=1)
-        return {problem.key for problem in comparison.problems()}
+        diff = self.diff(other, self.effects.parameters)
+        diff.tolerance = dataclasses.replace(diff.tolerance, floors_without_judge=1)
+        return {mismatch.key for mismatch in diff.mismatches()}
 
-    def comparison(
-        self, actual: Effects, parameters: dict[str, torch.Tensor], judge: Effects | None = None
-    ) -> Comparison:
+    def diff(self, actual: Effects, parameters: dict[str, torch.Tensor], judge: Effects | None = None) -> EffectsDiff:
         tolerance = self.reference.tolerance
-        return Comparison(self.label, actual, self.effects, judge, tolerance, parameters, self.reads, self._unstable)
+        return EffectsDiff(self.label, actual, self.effects, judge, tolerance, parameters, self.reads, self._unstable)
 
     def reads(self, path: str) -> bool:
+        """Tell whether the reference passes the tensor at `path` to an operator."""
         if self._paths_used is None:
             self._paths_used = self.reference.paths_used(self._arguments)
         return path in self._paths_used
 
     def compare(
         self, actual: Effects, placed: Callable[[torch.Tensor], torch.Tensor], *, is_own: bool = False
-    ) -> tuple[list[Problem], list[str]]:
+    ) -> tuple[list[Mismatch], list[str]]:
         """Return the disagreements, and what could not be compared.
 
         `placed` maps a user's tensor to the call's. A call that `is_own` reference is not held to `rtol` and `atol`.
         """
         parameters = {name: placed(tensor) for name, tensor in self.effects.parameters.items()}
         if not self._is_judged:
-            comparison = self.comparison(actual, parameters)
-            comparison.tolerance = dataclasses.replace(comparison.tolerance, blind_floors=1)
-            if not self.reference.agree(
-                float(bool(comparison.problems()))
-            ):  # Whatever the judge said, this would pass.
-                return [], comparison.left_out
-            self._judge, self._is_judged = self._judged(), True
-        comparison = self.comparison(actual, parameters, self._judge)
-        problems = comparison.problems()
-        if problems and is_own:
-            comparison.tolerance = dataclasses.replace(comparison.tolerance, rtol=None, atol=None)
-            problems = comparison.problems()
-        return problems, list(dict.fromkeys(comparison.left_out))
-
-
-def disagreement(heading: str, problems: list[Problem], advice: str = "") -> AccelError:
-    lines = [heading, *(problem.text for problem in problems[:4])]
-    if len(problems) > 4:
-        lines.append(f"and {len(problems) - 4} more")
-    return AccelError("\n  ".join(lines) + (f"\n{advice}" if advice else ""))
+            diff = self.diff(actual, parameters)
+            diff.tolerance = dataclasses.replace(diff.tolerance, floors_without_judge=1)
+            # A result this close to the reference's passes whatever float64 gives, which saves that slow run.
+            if not self.reference.on_any_rank(diff.mismatches()):
+                return [], diff.not_compared
+            self._judge, self._is_judged = self._run_judge(), True
+        diff = self.diff(actual, parameters, self._judge)
+        mismatches = diff.mismatches()
+        if mismatches and is_own:
+            diff.tolerance = dataclasses.replace(diff.tolerance, rtol=None, atol=None)
+            mismatches = diff.mismatches()
+        return mismatches, list(dict.fromkeys(diff.not_compared))

@@ -1,4 +1,8 @@
-"""Is a tensor close enough? The allowance follows the reference's own error against float64."""
+"""Decide whether a tensor is close enough to the reference's.
+
+The *judge* is the reference's result in float64. The allowance is a multiple of the reference's own distance from
+the judge, plus a *floor* of a few rounding steps.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,25 +20,27 @@ _LARGE = 2**20
 
 @dataclass(frozen=True)
 class Tolerance:
+    """How far a result may be off. `rtol` and `atol` are the user's, and replace the computed allowance."""
+
     #: The rounding step of the case's arithmetic, where it is coarser than the result's dtype shows.
     epsilon: float = 0.0
     rtol: float | None = None
     atol: float | None = None
-    #: Where the reference's own error is not known, this many floors stand in for it.
-    blind_floors: int = 4
-    #: Where to compare large tensors. In float64 on the host, a language model's take a minute.
+    #: Without a judge the reference's own error is unknown, so the floor is multiplied by this.
+    floors_without_judge: int = 4
+    #: The device that compares large tensors. On the host, a language model's logits take a minute in float64.
     on: Backend | None = None
 
-    def breach(self, actual: torch.Tensor, reference: torch.Tensor, judge: torch.Tensor | None) -> str | None:
+    def violation(self, actual: torch.Tensor, reference: torch.Tensor, judge: torch.Tensor | None) -> str | None:
         """Describe the worst disagreement beyond the allowance, if there is one. All three are on the host."""
         if self.on and actual.numel() >= _LARGE:
             with suppress(torch.OutOfMemoryError), self.on.meter.unseen():
                 device = self.on.device
                 there = None if judge is None else judge.to(device)
-                return self._breach(actual.to(device), reference.to(device), there)
-        return self._breach(actual, reference, judge)
+                return self._violation(actual.to(device), reference.to(device), there)
+        return self._violation(actual, reference, judge)
 
-    def _breach(self, actual: torch.Tensor, reference: torch.Tensor, judge: torch.Tensor | None) -> str | None:
+    def _violation(self, actual: torch.Tensor, reference: torch.Tensor, judge: torch.Tensor | None) -> str | None:
         if actual.shape != reference.shape:
             return f"has shape {list(actual.shape)}, expected {list(reference.shape)}"
         if not actual.numel():
@@ -46,15 +52,15 @@ class Tolerance:
             judge = None
         if not (reference.is_floating_point() or reference.is_complex()):
             wrong = actual != reference
-            return _worst(wrong.double(), actual, reference, "none") if wrong.any() else None
+            return _describe_worst(wrong.double(), actual, reference, "none") if wrong.any() else None
 
         epsilon = max(self.epsilon, torch.finfo(reference.dtype).eps)
         own_errors, epsilons = _COARSE if epsilon > 1e-4 else _WIDE
-        floor = epsilons * epsilon * (self.blind_floors if judge is None else 1)
+        floor = epsilons * epsilon * (self.floors_without_judge if judge is None else 1)
         actual, reference = _wide(actual), _wide(reference)
         truth = reference if judge is None else _wide(judge)
         if actual.isnan().any():
-            return _worst(actual.isnan().double(), actual, truth, "no NaN")
+            return _describe_worst(actual.isnan().double(), actual, truth, "no NaN")
         same_infinity = actual.isinf() & ((actual == truth) | (actual == reference))
         error = torch.where(same_infinity, 0.0, (actual - truth).abs()).nan_to_num(torch.inf, torch.inf)
         own, size = _finite((reference - truth).abs()), _finite(truth.abs() * reference.isfinite())
@@ -63,12 +69,14 @@ class Tolerance:
         allowed = atol + (floor if self.rtol is None else self.rtol) * size
         if (error > allowed).any():
             excess = error - allowed
-            return _worst(excess, actual, truth, f"{allowed.flatten()[excess.argmax()]:.3g}")
+            return _describe_worst(excess, actual, truth, f"{allowed.flatten()[excess.argmax()]:.3g}")
         if self.rtol is None and self.atol is None:
-            # A few large elements set the allowance above, under which the small ones could all be wrong.
+            # A few large elements can set the allowance above so high that all the small ones could be wrong.
             typical = own_errors * _rms(own) + 2 * floor * _rms(size)
             if _rms(error) > typical:
-                return _worst(error, actual, truth, f"a root mean square of {typical:.3g}, got {_rms(error):.3g}")
+                return _describe_worst(
+                    error, actual, truth, f"a root mean square of {typical:.3g}, got {_rms(error):.3g}"
+                )
         return None
 
 
@@ -84,7 +92,7 @@ def _rms(tensor: torch.Tensor) -> float:
     return float(tensor.square().mean().sqrt())
 
 
-def _worst(badness: torch.Tensor, actual: torch.Tensor, expected: torch.Tensor, allowed: str) -> str:
+def _describe_worst(badness: torch.Tensor, actual: torch.Tensor, expected: torch.Tensor, allowed: str) -> str:
     index = tuple(int(each) for each in torch.unravel_index(badness.argmax(), badness.shape)) if badness.ndim else ()
     return (
         f"is {actual[index].item():.6g} at {list(index)}, expected {expected[index].item():.6g} "

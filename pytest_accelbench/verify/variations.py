@@ -1,7 +1,7 @@
-"""Other values for a call's inputs, at the same addresses.
+"""Give a call's inputs other values for a while, at the same addresses.
 
-Nothing says which values a kernel accepts, so each change keeps a different part of what the given ones have.
-Shrinking keeps signs, zeros, order and symmetry. Rolling keeps every row, and so its sum and its norm.
+A kernel may rely on a property of the given values, so each variation preserves different properties.
+Scaling keeps signs, zeros, order and symmetry. Rolling keeps every row, and so its sum and its norm.
 """
 
 import sys
@@ -21,7 +21,7 @@ from ..state.tensors import is_read_only, set_aside, writable
 _MOST_SINGLES = 8
 
 
-def _shrunk(values: torch.Tensor) -> torch.Tensor:
+def _scaled(values: torch.Tensor) -> torch.Tensor:
     if values.dtype == torch.bool:
         return values
     return values * 0.75 if _is_floating(values) else values // 2
@@ -43,13 +43,16 @@ def _is_floating(tensor: torch.Tensor) -> bool:
 
 @dataclass(frozen=True)
 class Variation:
+    """One way to change the values of a call's inputs."""
+
     change: Callable[[torch.Tensor], torch.Tensor]
-    #: Whether it is for floating inputs, or for the others.
+    #: True changes the floating inputs. False changes the integer and boolean ones.
     floating: bool = True
-    #: The position of the only input that it changes.
+    #: Change only the input at this position among those.
     only: int | None = None
 
     def targets(self, inputs: Inputs) -> list[torch.Tensor]:
+        """Return writable views of the inputs to change."""
         memory = [part for tensor in _arrays(inputs) for part in _memory_of(tensor)]
         chosen = [tensor for tensor in memory if _is_floating(tensor) == self.floating and tensor.numel()]
         chosen = [tensor for tensor in chosen if not is_read_only(tensor)]
@@ -63,33 +66,36 @@ class Variation:
             # Most operators are missing for float8.
             wide = (each.float() if each.is_floating_point() and each.itemsize == 1 else each for each in copies)
             values = [self.change(each) for each in wide]
-        with holding(targets, values, backend):
+        with overwritten(targets, values, backend):
             del values
             yield
 
 
 @contextmanager
-def holding(targets: list[torch.Tensor], values: list[torch.Tensor], backend: Backend) -> Iterator[None]:
+def overwritten(targets: list[torch.Tensor], values: list[torch.Tensor], backend: Backend) -> Iterator[None]:
+    """Write `values` into `targets` for the length of the block."""
     with backend.meter.unseen():
         before = [set_aside(target) for target in targets]
     try:
         with backend.meter.unseen():
             _write(targets, values, backend)
-        del values  # The call may need the room.
+        del values  # The call may need the memory.
         yield
     finally:
         with backend.meter.unseen():
             _write(targets, before, backend)
 
 
-def _shrunk_and_rolled(values: torch.Tensor) -> torch.Tensor:
-    return _rolled(_shrunk(values))
+def _scaled_and_rolled(values: torch.Tensor) -> torch.Tensor:
+    return _rolled(_scaled(values))
 
 
-#: The first changes the most.
-OF_FLOATS = Variation(_shrunk_and_rolled), Variation(_shrunk), Variation(_rolled)
-OF_INTEGERS = Variation(_rolled, floating=False), Variation(_shrunk, floating=False)
-OF_EACH_INPUT = tuple((Variation(_shrunk, only=at), Variation(_rolled, only=at)) for at in range(_MOST_SINGLES))
+#: In the order to try them. The first changes the most.
+FLOAT_VARIATIONS = Variation(_scaled_and_rolled), Variation(_scaled), Variation(_rolled)
+INTEGER_VARIATIONS = Variation(_rolled, floating=False), Variation(_scaled, floating=False)
+SINGLE_INPUT_VARIATIONS = tuple(
+    (Variation(_scaled, only=at), Variation(_rolled, only=at)) for at in range(_MOST_SINGLES)
+)
 
 
 def _arrays(inputs: Inputs) -> list[torch.Tensor]:

@@ -86,18 +86,18 @@ def test_small_elements_cannot_hide_under_a_large_ones_allowance():
     reference = judge.bfloat16()
     wrong = reference.clone()
     wrong[1:] *= 2
-    assert Tolerance().breach(reference, reference, judge) is None
-    assert "root mean square" in Tolerance().breach(wrong, reference, judge)
+    assert Tolerance().violation(reference, reference, judge) is None
+    assert "root mean square" in Tolerance().violation(wrong, reference, judge)
 
 
 @pytest.mark.parametrize("actual", [torch.inf, 5.0])
 def test_an_overflowing_reference_does_not_allow_everything(actual):
     reference, judge = torch.tensor([torch.inf, 1.0]), torch.tensor([1e39, 1.0], dtype=torch.float64)
-    assert "at [1]" in Tolerance().breach(torch.tensor([torch.inf, actual]), reference, judge)
+    assert "at [1]" in Tolerance().violation(torch.tensor([torch.inf, actual]), reference, judge)
 
 
 def test_float32_does_not_pass_for_a_kernel_that_rounds_as_tf32_does():
     a, b = torch.randn(2, 64, 256, generator=torch.Generator().manual_seed(0))
     reference, judge = a @ b.T, a.double() @ b.double().T
-    assert Tolerance().breach((a[:, None] * b).cumsum(-1)[..., -1], reference, judge) is None
-    assert Tolerance().breach(a.half().float() @ b.half().float().T, reference, judge)
+    assert Tolerance().violation((a[:, None] * b).cumsum(-1)[..., -1], reference, judge) is None
+    assert Tolerance().violation(a.half().float() @ b.half().float().T, reference, judge)

@@ -1,0 +1,25 @@
+"""Probe: does the call follow its inputs when they get other values at the same addresses?
+
+The call has to agree with the reference on one variation of all its inputs, or else on one of a single input. The
+first allows a kernel to rely on a triangular matrix, say, and the second allows weights that were packed beforehand.
+"""
+
+from ..differences import check_failure
+from ..trials import STALE_ADVICE, Trials
+
+__tracebackhide__ = True
+
+
+def probe(trials: Trials) -> None:
+    agreement = trials.all_inputs_varied
+    mismatches = agreement.mismatches
+    if not mismatches:
+        if not agreement.found and trials.step.inputs.leaves:
+            trials.note(f"checked on the given values alone, since {trials.label} has no other answer for others")
+    elif agreement.found:
+        trials.note(f"it relies on something in the given values: with others, {mismatches[0].text}")
+    elif any(each.found for each in trials.each_input_varied):
+        trials.note(f"it follows only some of its inputs: with all of them changed, {mismatches[0].text}")
+    else:
+        heading = f"Called again with other values, the result disagrees with {trials.label}:"
+        raise check_failure(heading, mismatches, STALE_ADVICE)
