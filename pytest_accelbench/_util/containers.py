@@ -1,6 +1,7 @@
-"""Walk nested arguments and outputs.
+"""Walk plain containers through their public interface: mappings, sequences and dataclasses.
 
-torch's pytree stops at dataclasses and at mappings such as Hugging Face's `BatchEncoding`, and needs torch.
+torch's pytree stops at dataclasses and at mappings such as Hugging Face's `BatchEncoding`, and needs torch. To look
+inside any other object, use `state/objects.py`.
 """
 
 import copy
@@ -13,14 +14,15 @@ _SEQUENCES = (list, tuple, deque)
 
 
 def _is_dataclass(value: object) -> bool:
-    # A callable dataclass is a model or a function, not a bag of values.
+    # A callable dataclass is a model or a function, not a container.
     return dataclasses.is_dataclass(value) and not callable(value)
 
 
 def _children(value: Any) -> list[tuple[Any, Any]] | None:
+    """Return a container's keys and children, or `None` for a leaf."""
     if isinstance(value, Mapping):
         return list(value.items())
-    if isinstance(value, _SEQUENCES) or (isinstance(value, MutableSequence) and hasattr(value, "data")):
+    if isinstance(value, _SEQUENCES) or (isinstance(value, MutableSequence) and hasattr(value, "data")):  # A UserList.
         return list(enumerate(value))
     if _is_dataclass(value):
         names = (field.name for field in dataclasses.fields(value))

@@ -1,4 +1,4 @@
-"""Describe a call's inputs in the same words in any process or tree. It needs no torch."""
+"""Describe a call's inputs as text that is the same in any process or checkout. This module needs no torch."""
 
 import argparse
 import enum
@@ -12,17 +12,19 @@ from typing import Any, NamedTuple
 
 from .containers import leaves
 
-_MOST_LEAVES = 64
+_MAX_LEAVES = 64
 
 
 class Argument(NamedTuple):
+    """One input, as the gate compares it between its two sides."""
+
     #: Its type, with its shape or length.
     kind: str
     #: Its value, where that is plain data.
     value: str = ""
-    #: It stands for a module's parameters, which the code under test may have laid out.
+    #: It describes a module's parameters, whose shapes the code under test may have chosen.
     of_module: bool = False
-    #: The argument that it is, or is inside of.
+    #: The name of the top-level argument that holds it.
     name: str = ""
 
     def __str__(self) -> str:
@@ -41,7 +43,7 @@ def _brief(leaf: Any) -> str:
     if hasattr(leaf, "dtype") and isinstance(getattr(leaf, "shape", None), tuple):
         return f"{str(leaf.dtype).removeprefix('torch.')}{list(leaf.shape)}"
     if isinstance(leaf, str) and "/" in leaf and len(leaf) < 1024:
-        return "path"  # It differs between trees and between runs.
+        return "path"  # A path differs between checkouts and between runs.
     if isinstance(leaf, str | bytes | bytearray | set | frozenset) and len(leaf) > 32:
         return f"{type(leaf).__name__}[{len(leaf)}]"
     if leaf is None or type(leaf) in (bool, float, str) or (type(leaf) is int and abs(leaf) < 2**64):
@@ -60,7 +62,7 @@ def arguments(fn: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dic
         found["the module"] = _argument(owner)._replace(name="the module")
     for name, value in named.items():
         parts = dict(_parts(value, name))
-        if len(parts) > _MOST_LEAVES:
+        if len(parts) > _MAX_LEAVES:
             in_order = [parts[path] for path in sorted(parts)]
             kind = f"{len(parts)} values ({_digest(sorted(each.kind for each in in_order))})"
             parts = {name: Argument(kind, f"{len(parts)} values ({_digest([*sorted(parts), *in_order])})")}
@@ -69,6 +71,7 @@ def arguments(fn: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dic
 
 
 def _parts(value: object, name: str) -> Iterator[tuple[str, Argument]]:
+    """Describe an argument's leaves. A namespace, such as a parsed configuration, is read like a dict."""
     for path, leaf in leaves(value, name):
         if isinstance(leaf, argparse.Namespace | types.SimpleNamespace):
             yield from ((inner, _argument(each)) for inner, each in leaves(vars(leaf), path))

@@ -1,4 +1,4 @@
-"""A call is not done until what it returns is: generators are run to their end, and coroutines and futures awaited."""
+"""Make deferred work part of the call: exhaust the generators that it returns, and await coroutines and futures."""
 
 import asyncio
 import concurrent.futures
@@ -16,24 +16,26 @@ from ..errors import AccelError
 
 __tracebackhide__ = True
 
-_LAZY = (Generator, map, filter, zip, enumerate, itertools.chain, itertools.starmap, itertools.islice)
+_LAZY_ITERATORS = (Generator, map, filter, zip, enumerate, itertools.chain, itertools.starmap, itertools.islice)
 _WAITABLE = (torch.Future, torch.distributed.Work) if torch.distributed.is_available() else (torch.Future,)
-_MOST_ITEMS = 1_000_000
+_MAX_ITEMS = 1_000_000
 
 
-def is_unfinished(output: object) -> bool:
-    kinds = (*_LAZY, *_WAITABLE, AsyncIterator, concurrent.futures.Future)
+def has_deferred_results(output: object) -> bool:
+    kinds = (*_LAZY_ITERATORS, *_WAITABLE, AsyncIterator, concurrent.futures.Future)
     return any(isinstance(leaf, kinds) or inspect.isawaitable(leaf) for _, leaf in leaves(output))
 
 
-class Finisher:
+class ResultResolver:
+    """Resolves a call's deferred results. It keeps one event loop for all calls, so that none is made while timing."""
+
     def __call__(self, output: Any) -> Any:
         """Return `output` with a list for each generator, and its result for each coroutine or future."""
-        return map_leaves(self._finished, output)
+        return map_leaves(self._resolved, output)
 
-    def _finished(self, value: Any) -> Any:
-        if isinstance(value, _LAZY):
-            items = list(itertools.islice(value, _MOST_ITEMS))
+    def _resolved(self, value: Any) -> Any:
+        if isinstance(value, _LAZY_ITERATORS):
+            items = list(itertools.islice(value, _MAX_ITEMS))
             _refuse_endless(items)
             return items
         if isinstance(value, AsyncIterator):
@@ -70,8 +72,8 @@ async def _collected(iterator: AsyncIterator[Any]) -> list[Any]:
 
 
 def _refuse_endless(items: list[Any]) -> None:
-    if len(items) >= _MOST_ITEMS:
+    if len(items) >= _MAX_ITEMS:
         raise AccelError(
-            f"The call returns a generator that has not ended after {_MOST_ITEMS:,} items. "
+            f"The call returns a generator that has not ended after {_MAX_ITEMS:,} items. "
             "Take as many as you mean to time, with itertools.islice."
         )

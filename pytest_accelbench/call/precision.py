@@ -33,7 +33,7 @@ def resolve(name: str, mode: str, backend: Backend) -> str:
 
 
 class Precision:
-    """`with precision:` turns on its autocast and its matmul flags."""
+    """A case's precision, and the `precision` fixture. `with precision:` turns on its autocast and matmul flags."""
 
     def __init__(self, name: str, backend: Backend) -> None:
         self.name = name
@@ -53,7 +53,7 @@ class Precision:
         return self._backend.autocast(self.dtype) if self.autocasts else nullcontext()
 
     def without_ambient_autocast(self) -> AbstractContextManager[Any]:
-        """Turn off an autocast that the test has entered, unless the precision is to keep what it finds."""
+        """Turn off an autocast that the test has entered, unless the precision is `keep`."""
         if self.name == "keep" or not self._ambient_autocast():
             return nullcontext()
         return torch.autocast(self._backend.device_type, enabled=False)
@@ -65,9 +65,9 @@ class Precision:
         return None
 
     def ambient_settings(self) -> dict[str, object]:
-        """Return what is in force that changes the arithmetic, and that the precision's name does not say."""
+        """Return the active settings that change the arithmetic and are not implied by the precision's name."""
         flags = unusual_matmul_flags()
-        if self.name == "tf32":
+        if self.name == "tf32":  # It sets the float32 flags itself, but never to bf16.
             flags = {name: value for name, value in flags.items() if "32" not in name or value == "bf16"}
         settings = {"autocast": self._ambient_autocast(), "matmul_flags": flags}
         return {name: value for name, value in settings.items() if value}

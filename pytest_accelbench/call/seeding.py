@@ -1,4 +1,4 @@
-"""Seed every random generator for a case, and put them back afterwards."""
+"""Seed every random generator for a case, and restore their states afterwards."""
 
 import random
 import sys

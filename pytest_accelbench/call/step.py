@@ -1,4 +1,4 @@
-"""A mode as a plain callable."""
+"""Run a function on its inputs in a mode: once with its results kept, or as the work that a timer repeats."""
 
 import inspect
 from collections.abc import Callable, Mapping
@@ -9,52 +9,36 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from ..backends.base import Backend
 from ..backends.work import Work
 from ..errors import AccelError
-from ..state.copying import copied
+from ..state.copying import detached_copy
 from ..state.inputs import Inputs
-from ..state.objects import walk
-from ..state.placing import is_module, listed_tensors, modules_in, tensor_paths
+from ..state.objects import is_module, listed_tensors, modules_in, tensor_paths
 from ..state.rewinding import Rewinder
-from .awaiting import Finisher, is_unfinished
-from .gradients import copy_for, extent, leaves_behind, upstream_for
-from .precision import Precision
+from .awaiting import ResultResolver, has_deferred_results
+from .gradients import GradientLeaves, UpstreamGradients, fitted_to, random_gradient
+from .mode import Mode
+
+__all__ = ["Mode"]
 
 __tracebackhide__ = True
 
 #: The outputs to differentiate, by path, each with the number of its random upstream gradient.
 Upstream = Mapping[str, int]
 
-
-@dataclass(frozen=True)
-class Mode:
-    name: str
-    backend: Backend
-    precision: Precision
-    #: Record the autograd graph in `fwd`.
-    grad: bool = False
-    loss: Callable[[Any], Any] | None = None
-    optimizer: Callable[[list[torch.Tensor]], Any] | None = None
-
-    @property
-    def backward(self) -> bool:
-        return self.name != "fwd"
-
-    @property
-    def steps(self) -> bool:
-        return self.name == "fwd_bwd" and self.optimizer is not None
+# Autograd raises a plain RuntimeError for an in-place write to a leaf, so only torch's text identifies it.
+_LEAF_WRITE_ERROR = "leaf Variable that requires grad is being"
 
 
 @dataclass(frozen=True)
 class Call:
-    """What one call gave, in memory that later calls do not touch."""
+    """The results of one untimed call, in memory that later calls do not touch."""
 
     output: Any
     grads: dict[str, torch.Tensor]
     #: The names that inputs have in `grads`, in the order given.
     inputs: list[str]
-    #: The names that parameters have in `grads`. Those in a closure are `captured[0]` and so on.
+    #: The parameters, under their names in `grads`. Those in a closure are `captured[0]` and so on.
     parameters: dict[str, torch.Tensor]
     #: The paths of the outputs that have a gradient.
     differentiable: frozenset[str]
@@ -63,137 +47,56 @@ class Call:
 
 
 class Step:
+    """A function, its inputs and a mode, ready to be called any number of times.
+
+    `call` makes an untimed call and keeps its results. It must come first, because it finds out what later calls
+    need: whether the output must be awaited, whether an input is written in place, and which leaves get gradients.
+    `work` then gives a timer the call to time, and the untimed preparation to run before each one.
+    """
+
     def __init__(self, fn: Callable[..., Any], compiled: Callable[..., Any], inputs: Inputs, mode: Mode) -> None:
         self.fn = fn
         self._compiled = compiled
         self.inputs = inputs
         self.mode = mode
-        self._context = torch.enable_grad if mode.backward or mode.grad else torch.no_grad
-        self.parameters = _named_parameters(fn, inputs)
         self.rewinder = Rewinder(fn, inputs, mode.backend, stepped=mode.steps, grads=not mode.backward)
-        # Compiled, a generator function has been run to its end already, so the first call would not show the need.
-        self._finisher = Finisher() if inspect.isgeneratorfunction(fn) else None
-        # Every leaf that backward writes to, bar the inputs, with the gradient that it had before.
-        self._borrowed: dict[int, tuple[torch.Tensor, torch.Tensor | None]] = {}
-        self._upstream: dict[tuple[int, object], torch.Tensor] = {}
-        self._seeds: list[torch.Tensor] = []
-        self._roots: list[torch.Tensor] = []
-        self._output: Any = None
-        self._written: list[torch.Tensor] = []
+        self._grad_mode = torch.enable_grad if mode.backward or mode.grad else torch.no_grad
+        self._leaves = GradientLeaves(fn, inputs)
+        self._upstream = UpstreamGradients(mode.backend)
+        # A compiled generator function returns an iterator over finished items, which `call` would not recognize.
+        self._resolver = ResultResolver() if inspect.isgeneratorfunction(fn) else None
         self._optimizer: Any = None
+        # What the preparation hands to the next timed call. `_output` keeps the forward pass alive for `bwd`.
+        self._output: Any = None
+        self._roots: list[torch.Tensor] = []
+        self._root_grads: list[torch.Tensor] = []
 
-    def call(self, upstream: Upstream | None = None, *, eager: bool = False, optimize: bool = False) -> Call:
-        """Make one untimed call and keep its results. The first teaches the step what later ones need."""
-        backend, inputs = self.mode.backend, self.inputs.named_leaves() if self.mode.backward else {}
-        with self._context():
-            if self.mode.backward:
-                self._clear_grads()
-            output = self._learning_forward(self.fn if eager else self._compiled)
-            tensors = dict(tensor_paths(output, "output"))
-            self._finish(tensors)
-            kept = self._protected(output)
-            inputs = {f"{name} (input)" if name in self.parameters else name: leaf for name, leaf in inputs.items()}
-            grads = self._kept_backward(output, tensors, inputs, upstream) if self.mode.backward else {}
-            if optimize and self.mode.steps:
-                self._start_optimizer()
-            backend.wait((list(tensors.values()), grads))
-            if backend.lazy:
-                kept, grads = copied((kept, grads), is_module)
-        differentiable = frozenset(path for path, tensor in tensors.items() if tensor.grad_fn is not None)
-        returned = {path: id(tensor) for path, tensor in tensors.items()}
-        return Call(kept, grads, list(inputs), self.parameters, differentiable, returned)
+    @property
+    def parameters(self) -> dict[str, torch.Tensor]:
+        return self._leaves.parameters
 
-    def _finish(self, results: dict[str, torch.Tensor]) -> None:
-        """Wait before results are copied, since another stream may still be writing them."""
-        if not self.mode.backend.lazy:
-            self.mode.backend.wait(results)
+    def forget(self) -> None:
+        """Free the last call's output and gradients."""
+        self._output, self._roots = None, []
+        if self.mode.backward:
+            self._leaves.clear_grads()
 
-    def _protected(self, value: Any) -> Any:
-        # Backward or the optimizer may overwrite it. On a lazy device, a copy now would change the graph.
-        return value if self.mode.backend.lazy else copied(value, is_module)
+    def close(self) -> None:
+        self._leaves.restore_grads()
+        if self._resolver:
+            self._resolver.close()
 
-    def _learning_forward(self, fn: Callable[..., Any]) -> Any:
-        try:
-            output = self._forward(fn)
-            if self._finisher is None and is_unfinished(output):
-                self._finisher = Finisher()
-                with self.mode.precision.autocast():
-                    return self._finisher(output)
-            return output
-        except RuntimeError as error:
-            if self.inputs.writes_leaves or "leaf Variable that requires grad is being" not in str(error):
-                raise
-        self.rewinder.restore()
-        self.inputs.allow_writes()
-        return self._learning_forward(fn)
-
-    def _kept_backward(
-        self, output: Any, tensors: dict[str, torch.Tensor], inputs: dict[str, torch.Tensor], upstream: Upstream | None
-    ) -> dict[str, torch.Tensor]:
-        backend = self.mode.backend
-        roots = self._roots_of(output) if self.mode.loss or not upstream else []
-        seeds = self._seeds_for(roots) if roots else []
-        for path, number in (upstream or {}).items():
-            roots.append(tensors[path])
-            seeds.append(upstream_for(tensors[path], number, backend, unit_scalar=False))
-        own = {id(leaf) for leaf in inputs.values()}
-        for leaf in (*self.parameters.values(), *leaves_behind(roots)):
-            if id(leaf) not in own:
-                self._borrowed.setdefault(id(leaf), (leaf, leaf.grad))
-        known = {id(leaf) for name, leaf in self.parameters.items() if not name.startswith("captured[")}
-        captured = [leaf for leaf, _ in self._borrowed.values() if id(leaf) not in known]
-        self.parameters = self.parameters | {f"captured[{position}]": leaf for position, leaf in enumerate(captured)}
-        self._clear_grads()
-        if self.mode.name == "bwd":
-            backend.wait(roots)
-        torch.autograd.backward(roots, seeds)
-        named = {**self.parameters, **{name: leaf for name, leaf in inputs.items() if leaf.requires_grad}}
-        grads: dict[str, torch.Tensor] = {name: leaf.grad for name, leaf in named.items() if leaf.grad is not None}
-        self._finish(grads)
-        return {name: self._protected(grad) for name, grad in grads.items()}
-
-    def _start_optimizer(self) -> None:
-        assert self.mode.optimizer
-        trainable = [leaf for leaf in self.parameters.values() if leaf.requires_grad]
-        if not trainable:
-            raise AccelError("optimizer= has no parameters to update. Measure a module that has some.")
-        self._optimizer = self.mode.optimizer(trainable)
-        self._optimizer.step()
-
-    def work(self, *, eager: bool = False) -> Work:
-        """Return the call as it is timed, once one has been made. With `eager`, it runs the function uncompiled."""
-        fn, inputs, rewinder = self.fn if eager else self._compiled, self.inputs, self.rewinder
-        new = partial(Work, context=self._context, unreplayable=self._unreplayable())
-        if self.mode.name == "bwd":
-            return new(lambda: self._backward(self._roots), partial(self._prepare_backward, fn))
-        if self.mode.name == "fwd_bwd":
-            return new(partial(self._train, fn), self._prepare_training)
-        if rewinder.idle and not (self.mode.precision.autocasts or self._finisher):
-            return new(partial(fn, *inputs.args, **inputs.kwargs))
-        return new(partial(self._forward, fn), None if rewinder.idle else self._prepare_forward)
-
-    def _unreplayable(self) -> str | None:
-        if not self.rewinder.replayable:
-            return "a graph cannot replay setup=, or the restoring of state that lives on the host"
-        if not all(group.get("capturable", True) for group in getattr(self._optimizer, "param_groups", ())):
-            return f"its {type(self._optimizer).__name__} was made without capturable=True"
-        if self._reduces_gradients:
-            return "DistributedDataParallel ties backward to the stream on which it was built"
-        return None
-
-    @cached_property
-    def _reduces_gradients(self) -> bool:
-        held = modules_in((self.fn, self.inputs.args, self.inputs.kwargs)) if self.mode.backward else ()
-        return any(isinstance(each, DistributedDataParallel) for _, module in held for each in module.modules())
+    # The forward pass, timed or not.
 
     def _forward(self, fn: Callable[..., Any]) -> Any:
-        # A real step casts its weights anew, even if the test has wrapped all our calls in one autocast.
+        # A real step casts its weights again, even if the test has wrapped all these calls in one autocast.
         torch.clear_autocast_cache()
         with self.mode.precision.autocast():
             output = fn(*self.inputs.args, **self.inputs.kwargs)
-            return self._finisher(output) if self._finisher else output
+            return self._resolver(output) if self._resolver else output
 
     def _roots_of(self, output: Any) -> list[torch.Tensor]:
+        """Return the tensors that backward starts from."""
         if self.mode.loss:
             with self.mode.precision.autocast():
                 output = self.mode.loss(output)
@@ -207,82 +110,145 @@ class Step:
             )
         return roots
 
-    def _seeds_for(self, roots: list[torch.Tensor]) -> list[torch.Tensor]:
-        """Return copies of the upstream gradients, which some kernels overwrite."""
-        keys = [(position, extent(root)) for position, root in enumerate(roots)]
-        if keys != list(self._upstream):
-            backend = self.mode.backend
-            self._upstream = {key: upstream_for(root, key[0], backend) for key, root in zip(keys, roots, strict=True)}
-        return [copy_for(root, gradient) for root, gradient in zip(roots, self._upstream.values(), strict=True)]
+    # Untimed calls.
 
-    def _backward(self, roots: list[torch.Tensor]) -> object:
-        torch.autograd.backward(roots, self._seeds)
-        return roots, self._written
+    def call(self, upstream: Upstream | None = None, *, eager: bool = False, optimize: bool = False) -> Call:
+        """Make one untimed call and keep its results.
 
-    def _clear_grads(self) -> None:
-        inputs = (leaf for leaf in self.inputs.leaves if leaf.requires_grad)
-        self._written = [*inputs, *(leaf for leaf, _ in self._borrowed.values())]
-        for leaf in self._written:
-            leaf.grad = None
+        With `eager`, the function runs uncompiled. With `optimize`, the mode's optimizer is made and takes a step.
+        """
+        backend, inputs = self.mode.backend, self.inputs.named_leaves() if self.mode.backward else {}
+        with self._grad_mode():
+            if self.mode.backward:
+                self._leaves.clear_grads()
+            output = self._untimed_forward(self.fn if eager else self._compiled)
+            tensors = dict(tensor_paths(output, "output"))
+            self._wait_before_copying(tensors)
+            kept = self._early_copy(output)
+            inputs = {f"{name} (input)" if name in self.parameters else name: leaf for name, leaf in inputs.items()}
+            grads = self._untimed_backward(output, tensors, inputs, upstream) if self.mode.backward else {}
+            if optimize and self.mode.steps:
+                self._start_optimizer()
+            backend.wait((list(tensors.values()), grads))
+            if backend.lazy:
+                kept, grads = detached_copy((kept, grads), is_module)
+        differentiable = frozenset(path for path, tensor in tensors.items() if tensor.grad_fn is not None)
+        returned = {path: id(tensor) for path, tensor in tensors.items()}
+        return Call(kept, grads, list(inputs), self.parameters, differentiable, returned)
 
-    def _prepare_forward(self) -> object:
+    def _wait_before_copying(self, results: dict[str, torch.Tensor]) -> None:
+        if not self.mode.backend.lazy:  # Another stream may still be writing the results.
+            self.mode.backend.wait(results)
+
+    def _early_copy(self, value: Any) -> Any:
+        """Copy a result before backward or the optimizer can overwrite it.
+
+        On a lazy device a copy here would change the graph, so `call` copies at its end instead.
+        """
+        return value if self.mode.backend.lazy else detached_copy(value, is_module)
+
+    def _untimed_forward(self, fn: Callable[..., Any]) -> Any:
+        """Run forward, and adapt to a function that defers its results or writes to an input that requires grad."""
+        try:
+            output = self._forward(fn)
+            if self._resolver is None and has_deferred_results(output):
+                self._resolver = ResultResolver()
+                with self.mode.precision.autocast():
+                    return self._resolver(output)
+            return output
+        except RuntimeError as error:
+            if self.inputs.writes_leaves or _LEAF_WRITE_ERROR not in str(error):
+                raise
+        self.rewinder.restore()
+        self.inputs.allow_writes()
+        return self._untimed_forward(fn)
+
+    def _untimed_backward(
+        self, output: Any, tensors: dict[str, torch.Tensor], inputs: dict[str, torch.Tensor], upstream: Upstream | None
+    ) -> dict[str, torch.Tensor]:
+        """Run backward, and return copies of the gradients by name. `tensors` are those of `output`, by path."""
+        backend = self.mode.backend
+        roots = self._roots_of(output) if self.mode.loss or not upstream else []
+        root_grads = self._upstream.copies_for(roots) if roots else []
+        for path, number in (upstream or {}).items():
+            roots.append(tensors[path])
+            root_grads.append(random_gradient(tensors[path], number, backend, unit_scalar=False))
+        self._leaves.discover(roots, inputs.values())
+        self._leaves.clear_grads()
+        if self.mode.name == "bwd":
+            backend.wait(roots)
+        torch.autograd.backward(roots, root_grads)
+        named = {**self.parameters, **{name: leaf for name, leaf in inputs.items() if leaf.requires_grad}}
+        grads: dict[str, torch.Tensor] = {name: leaf.grad for name, leaf in named.items() if leaf.grad is not None}
+        self._wait_before_copying(grads)
+        return {name: self._early_copy(grad) for name, grad in grads.items()}
+
+    def _start_optimizer(self) -> None:
+        assert self.mode.optimizer
+        trainable = [leaf for leaf in self.parameters.values() if leaf.requires_grad]
+        if not trainable:
+            raise AccelError("optimizer= has no parameters to update. Measure a module that has some.")
+        self._optimizer = self.mode.optimizer(trainable)
+        self._optimizer.step()
+
+    # Timed calls. Each preparation and each call returns the tensors that the timer must wait for.
+
+    def work(self, *, eager: bool = False) -> Work:
+        """Return the call to time, with its preparation. With `eager`, the function runs uncompiled."""
+        fn, inputs, rewinder = self.fn if eager else self._compiled, self.inputs, self.rewinder
+        new = partial(Work, context=self._grad_mode, unreplayable=self._why_unreplayable())
+        if self.mode.name == "bwd":
+            return new(lambda: self._run_backward(self._roots), partial(self._prepare_bwd, fn))
+        if self.mode.name == "fwd_bwd":
+            return new(partial(self._run_fwd_bwd, fn), self._prepare_fwd_bwd)
+        if rewinder.idle and not (self.mode.precision.autocasts or self._resolver):
+            return new(partial(fn, *inputs.args, **inputs.kwargs))  # No frame of the plugin's is timed.
+        return new(partial(self._forward, fn), None if rewinder.idle else self._prepare_fwd)
+
+    def _prepare_fwd(self) -> object:
         self.rewinder.next_call()
         return self.inputs.args, self.inputs.kwargs
 
-    def _prepare_backward(self, fn: Callable[..., Any]) -> object:
-        # Each backward gets its own forward, since fused kernels may overwrite what it saved.
+    def _prepare_bwd(self, fn: Callable[..., Any]) -> object:
+        # Each backward pass gets its own forward pass, since fused kernels may overwrite the saved tensors.
         self.forget()
         self.rewinder.next_call()
-        self._clear_grads()
+        self._leaves.clear_grads()
         self._output = self._forward(fn)
         self._roots = self._roots_of(self._output)
-        self._seeds = self._seeds_for(self._roots)
-        return self._roots, self._seeds
+        self._root_grads = self._upstream.copies_for(self._roots)
+        return self._roots, self._root_grads
 
-    def _prepare_training(self) -> object:
+    def _prepare_fwd_bwd(self) -> object:
         self.rewinder.next_call()
-        self._clear_grads()
-        self._seeds = [gradient.clone() for gradient in self._upstream.values()]
-        return self.inputs.args, self.inputs.kwargs, self._seeds
+        self._leaves.clear_grads()
+        self._root_grads = self._upstream.copies()
+        return self.inputs.args, self.inputs.kwargs, self._root_grads
 
-    def _train(self, fn: Callable[..., Any]) -> object:
+    def _run_backward(self, roots: list[torch.Tensor]) -> object:
+        torch.autograd.backward(roots, self._root_grads)
+        return roots, self._leaves.cleared
+
+    def _run_fwd_bwd(self, fn: Callable[..., Any]) -> object:
         output = self._forward(fn)
         roots = self._roots_of(output)
-        if any(root.is_nested for root in roots) or [root.shape for root in roots] != [s.shape for s in self._seeds]:
-            self._refit_seeds(roots)
-        results = self._backward(roots)
+        self._root_grads = fitted_to(roots, self._root_grads)
+        results = self._run_backward(roots)
         if self._optimizer:
             self._optimizer.step()
         return output, results
 
-    def _refit_seeds(self, roots: list[torch.Tensor]) -> None:
-        if [extent(root) for root in roots] != [extent(seed) for seed in self._seeds]:
-            raise AccelError("The output's shape changes between calls. Reduce it with using(loss=...).")
-        self._seeds = [
-            copy_for(root, seed) if root.layout == torch.jagged and root.shape != seed.shape else seed
-            for root, seed in zip(roots, self._seeds, strict=True)
-        ]
+    def _why_unreplayable(self) -> str | None:
+        """Say why a device graph, such as a CUDA graph, cannot replay the call."""
+        if not self.rewinder.replayable:
+            return "a graph cannot replay setup=, or the restoring of state that lives on the host"
+        if not all(group.get("capturable", True) for group in getattr(self._optimizer, "param_groups", ())):
+            return f"its {type(self._optimizer).__name__} was made without capturable=True"
+        if self._runs_ddp_backward:
+            return "DistributedDataParallel ties backward to the stream on which it was built"
+        return None
 
-    def forget(self) -> None:
-        """Drop the last call's results."""
-        self._output, self._roots = None, []
-        if self.mode.backward:
-            self._clear_grads()
-
-    def close(self) -> None:
-        for leaf, grad in self._borrowed.values():
-            leaf.grad = grad
-        if self._finisher:
-            self._finisher.close()
-
-
-def _named_parameters(fn: Callable[..., Any], inputs: Inputs) -> dict[str, torch.Tensor]:
-    modules = [*modules_in(fn), *modules_in(inputs.args, "args"), *modules_in(inputs.kwargs, "kwargs")]
-    by_identity: dict[int, tuple[str, torch.Tensor]] = {}
-    for path, module in modules:
-        for name, parameter in module.named_parameters(path.removeprefix(".")):
-            by_identity.setdefault(id(parameter), (name, parameter))
-    for node in walk(fn):  # Weights that are no parameters, or that are held by another kind of object.
-        if isinstance(node.value, torch.Tensor) and node.value.requires_grad and node.value.is_leaf:
-            by_identity.setdefault(id(node.value), (node.path.removeprefix("."), node.value))
-    return dict(by_identity.values())
+    @cached_property
+    def _runs_ddp_backward(self) -> bool:
+        held = modules_in((self.fn, self.inputs.args, self.inputs.kwargs)) if self.mode.backward else ()
+        return any(isinstance(each, DistributedDataParallel) for _, module in held for each in module.modules())

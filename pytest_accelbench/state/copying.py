@@ -1,4 +1,4 @@
-"""Copy as much of an object as it takes to replace some of what it holds."""
+"""Replace things deep inside an object, by copying only the objects that lead to them."""
 
 import collections
 import copy
@@ -12,7 +12,8 @@ import torch
 
 from .._compat.dynamo import adopt_compiled_wrapper
 from .._util.containers import map_leaves
-from .objects import BUILT_WHOLE, Contents, Node, closure_of, container_type, fill, walk
+from .contents import BUILT_WHOLE, Contents, closure_of, container_type, fill
+from .objects import Node, walk
 from .tensors import alias_of
 
 
@@ -32,16 +33,17 @@ def holders(nodes: Iterable[Node], of: Iterable[object]) -> set[int]:
 
 
 class Copier:
-    """Copies the chosen nodes, and shares the rest.
+    """Copies the nodes whose ids are `chosen`, and shares the rest with the original.
 
-    It goes around `__getstate__` and `__deepcopy__`, which drop such things as a module's compiled call.
-    `made` holds the new objects by the old ones' ids. It comes with the replacements.
+    It bypasses `__getstate__` and `__deepcopy__`, which drop such things as a module's compiled call. `made` maps the
+    ids of old objects to new ones: the caller puts its replacements there, and the copies are added.
     """
 
     def __init__(self, nodes: Iterable[Node], chosen: set[int], made: dict[int, Any]) -> None:
         self._made = made
         self._pending = {id(node.value): node for node in nodes if id(node.value) in chosen and node.contents}
         mutable = [node for node in self._pending.values() if not isinstance(node.value, BUILT_WHOLE)]
+        # Every mutable copy exists before any is filled, so that cycles are kept.
         for node in mutable:
             if id(node.value) not in made:
                 made[id(node.value)] = _blank(node.value)
@@ -52,14 +54,14 @@ class Copier:
     def __call__(self, value: Any) -> Any:
         if id(value) not in self._made and (node := self._pending.pop(id(value), None)):
             assert node.contents
-            self._made[id(value)] = self._built(value, node.contents)
+            self._made[id(value)] = self._copy_immutable(value, node.contents)
         if type(value) is weakref.ref and id(value()) in self._made:
             return weakref.ref(self._made[id(value())])
         return self._made.get(id(value), value)
 
-    def _built(self, value: Any, contents: Contents) -> Any:
+    def _copy_immutable(self, value: Any, contents: Contents) -> Any:
         if isinstance(value, types.FunctionType):
-            return self._function(value)
+            return self._copy_function(value)
         new = contents.mapped(self)
         if isinstance(value, types.MethodType):
             return types.MethodType(new.attributes["__func__"], new.attributes["__self__"])
@@ -77,7 +79,7 @@ class Copier:
         fill(built, Contents(attributes=new.attributes))
         return built
 
-    def _function(self, old: types.FunctionType) -> types.FunctionType:
+    def _copy_function(self, old: types.FunctionType) -> types.FunctionType:
         replaced = {name: new for name, each in closure_of(old).items() if (new := self(each)) is not each}
         cells = zip(old.__code__.co_freevars, old.__closure__ or (), strict=True)
         closure = tuple(types.CellType(replaced[name]) if name in replaced else cell for name, cell in cells)
@@ -89,12 +91,13 @@ class Copier:
 
 
 def _blank(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):  # Only something attached to it changes.
+    """Return an object of the same type for `fill`, without running its `__init__`."""
+    if isinstance(value, torch.Tensor):  # Its data is shared. Only an attribute is replaced.
         return alias_of(value, requires_grad=value.requires_grad)
     kind = type(value)
     try:
         blank = (container_type(value) or object).__new__(kind)
-    except TypeError:  # Part of it is written in C.
+    except TypeError:  # It has a base class that is written in C.
         return copy.copy(value)
     if isinstance(value, collections.deque):
         collections.deque.__init__(blank, (), value.maxlen)
@@ -104,15 +107,15 @@ def _blank(value: Any) -> Any:
 
 
 def replacing(root: Any, nodes: list[Node], replacements: dict[int, Any]) -> Any:
-    """Return `root`, whose nodes are given, with objects replaced by id. Only what holds one of them is copied."""
+    """Return `root` with objects replaced by id, copying only what holds them. `nodes` is a walk of `root`."""
     if not replacements:
         return root
     chosen = holders(nodes, (node.value for node in nodes if id(node.value) in replacements))
     return Copier(nodes, chosen, dict(replacements))(root)
 
 
-def copied(root: Any, skip: Callable[[Any], bool]) -> Any:
-    """Return a copy that later changes to `root` do not reach, but for what `skip` picks."""
+def detached_copy(root: Any, skip: Callable[[Any], bool]) -> Any:
+    """Return a copy that later changes to `root` do not affect. What `skip` picks is shared, not copied."""
     if type(root) is torch.Tensor:
         return root.detach().clone()
     nodes = walk(root, skip=lambda value: skip(value) or isinstance(value, torch.Tensor) or callable(value))

@@ -9,9 +9,8 @@ import torch
 
 from ..errors import AccelError
 from .copying import replacing
-from .objects import Node, walk
-from .placing import listed_tensors, tensor_paths
-from .tensors import address_of, alias_of, dressed_as
+from .objects import Node, listed_tensors, tensor_paths, walk
+from .tensors import address_of, alias_of, leaf_like
 
 __tracebackhide__ = True
 
@@ -35,12 +34,22 @@ def _owns_weights(value: object) -> bool:
     return isinstance(value, torch.nn.Module | torch.optim.Optimizer)
 
 
-def _nodes(value: object, path: str = "") -> list[Node]:
+def _walk_outside_weights(value: object, path: str = "") -> list[Node]:
     return walk(value, path, _owns_weights)
 
 
 class Inputs:
-    """`fresh` makes the arguments of each later call. With `apart`, no tensor object is shared with another caller."""
+    """The arguments that a function is called with, in three forms.
+
+    `placed` is what the test gave, on the case's device. In `detached`, tensors are replaced by aliases where needed,
+    so that no gradient reaches the user's own. `args` and `kwargs` are what a call receives: the same as `detached`,
+    unless the function writes in place to a tensor that requires grad (see `allow_writes`).
+
+    Args:
+        fresh: Makes the placed arguments of each later call, from `using(setup=...)`.
+        differentiate: Make the floating inputs require grad.
+        apart: Alias every tensor, so that no tensor object is shared with another implementation.
+    """
 
     def __init__(
         self,
@@ -56,19 +65,22 @@ class Inputs:
         self._weights = {id(node.value) for node in walk(fn) if isinstance(node.value, torch.nn.Parameter)}
         self._differentiate = differentiate
         self._apart = apart
+        #: The function writes in place to an input that requires grad.
         self.writes_leaves = False
-        self._adopt(placed)
+        self._set_arguments(placed)
 
-    def _adopt(self, placed: Arguments) -> None:
+    def _set_arguments(self, placed: Arguments) -> None:
         self.placed = placed
-        nodes = _nodes(placed)
+        nodes = _walk_outside_weights(placed)
         tensors = [node.value for node in nodes if isinstance(node.value, torch.Tensor)]
         owners = [node.value for node in nodes if _owns_weights(node.value)]
-        # A module's parameter has to stay the object that it is, and a gradient is no input.
-        left = self._weights | {id(each.value) for each in walk(owners) if isinstance(each.value, torch.nn.Parameter)}
-        left |= {id(tensor.grad) for tensor in tensors if tensor.is_leaf}
+        # Parameters must keep their identity, and gradients are not inputs.
+        excluded = self._weights | {
+            id(each.value) for each in walk(owners) if isinstance(each.value, torch.nn.Parameter)
+        }
+        excluded |= {id(tensor.grad) for tensor in tensors if tensor.is_leaf}
         wanted = _differentiated(placed, tensors) if self._differentiate else set()
-        sources = [tensor for tensor in tensors if id(tensor) not in left]
+        sources = [tensor for tensor in tensors if id(tensor) not in excluded]
         aliases = {
             id(source): alias_of(source, requires_grad=id(source) in wanted)
             for source in sources
@@ -77,24 +89,25 @@ class Inputs:
         #: The input tensors. They share memory with the user's, but not the gradients that flow to them.
         self.leaves: list[torch.Tensor] = [aliases.get(id(source), source) for source in sources]
         self.detached: Arguments = replacing(placed, nodes, aliases)
-        self._build()
+        self._update_call_arguments()
 
     def renew(self) -> None:
+        """Prepare `args` and `kwargs` for another call."""
         if self.fresh:
-            self._adopt(self.fresh())
+            self._set_arguments(self.fresh())
         elif self.writes_leaves:
-            self._build()
+            self._update_call_arguments()
 
-    def _build(self) -> None:
+    def _update_call_arguments(self) -> None:
         self.args, self.kwargs = self.detached
         if self.writes_leaves:
-            stand_ins = {id(leaf): _stand_in(leaf) for leaf in self.leaves if leaf.requires_grad}
-            self.args, self.kwargs = replacing(self.detached, _nodes(self.detached), stand_ins)
+            aliases = {id(leaf): _writable_alias(leaf) for leaf in self.leaves if leaf.requires_grad}
+            self.args, self.kwargs = replacing(self.detached, _walk_outside_weights(self.detached), aliases)
 
     def allow_writes(self) -> None:
-        """Give the call stand-ins for the leaves, since autograd refuses to change a leaf in place."""
+        """Pass non-leaf aliases of the inputs from now on, since autograd refuses in-place writes to a leaf."""
         self.writes_leaves = True
-        self._build()
+        self._update_call_arguments()
 
     def by_name(self, arguments: Arguments) -> dict[str, Any]:
         """Return arguments under the names that the function receives them by."""
@@ -105,6 +118,7 @@ class Inputs:
         return self._names[position] if position < len(self._names) else f"args[{position}]"
 
     def named_leaves(self) -> dict[str, torch.Tensor]:
+        """Return the input tensors by path, such as `batch['ids']`."""
         paths: dict[int, str] = {}
         for name, value in self.by_name(self.detached).items():
             for path, tensor in tensor_paths(value, name):
@@ -120,7 +134,11 @@ def _positional_names(fn: Callable[..., Any]) -> list[str]:
 
 
 def _differentiated(placed: Arguments, tensors: list[torch.Tensor]) -> set[int]:
-    """Choose among the tensors in plain containers, or else among all. One that requires grad is always chosen."""
+    """Return the ids of the inputs that get a gradient.
+
+    The candidates are the floating tensors in plain containers, or failing that all floating tensors. All candidates
+    are chosen unless one of them requires grad. A tensor that requires grad is always chosen.
+    """
 
     def floating(some: list[torch.Tensor]) -> list[torch.Tensor]:
         return [tensor for tensor in some if tensor.is_floating_point() or tensor.is_complex()]
@@ -130,10 +148,10 @@ def _differentiated(placed: Arguments, tensors: list[torch.Tensor]) -> set[int]:
     return {id(tensor) for tensor in (*chosen, *(tensor for tensor in tensors if tensor.requires_grad))}
 
 
-def _stand_in(leaf: torch.Tensor) -> torch.Tensor:
+def _writable_alias(leaf: torch.Tensor) -> torch.Tensor:
     """Return a tensor that may be written to, and whose gradient goes to `leaf`."""
     with torch.enable_grad():
         if address_of(leaf) is None or 0 in leaf.stride():
             return leaf.clone()
-        # It lies in the same memory, so what is written shows in the other views of it.
-        return dressed_as(leaf, leaf.data, requires_grad=False).copy_(leaf)
+        # The alias shares the leaf's memory, so a write shows in the leaf's other views.
+        return leaf_like(leaf, leaf.data, requires_grad=False).copy_(leaf)

@@ -1,4 +1,4 @@
-"""Take whatever holds tensors to a device and dtype, leaving the originals as they are."""
+"""Move any object's tensors to a device and dtype, copying what holds them so that the originals are unchanged."""
 
 import copy
 import functools
@@ -11,11 +11,12 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from .._compat.torch import apply_to_state, version_of
-from .._util.containers import leaves
 from ..errors import AccelError
 from .copying import Copier, holders
-from .objects import Node, everything_in, walk
-from .tensors import Converter, address_of, dressed_as, overlap
+from .objects import Node, is_module, listed_tensors, modules_in, state_of, tensor_paths, walk
+from .tensors import Converter, address_of, leaf_like, overlap
+
+__all__ = ["is_module", "listed_tensors", "modules_in", "state_of", "tensor_paths"]
 
 __tracebackhide__ = True
 
@@ -23,33 +24,11 @@ T = TypeVar("T")
 ModuleT = TypeVar("ModuleT", bound=torch.nn.Module)
 
 
-def is_module(value: object) -> bool:
-    return isinstance(value, torch.nn.Module)
-
-
-def listed_tensors(value: object) -> list[torch.Tensor]:
-    """Return the tensors in plain containers. It is quick enough for a timed call."""
-    return [leaf for _, leaf in leaves(value) if isinstance(leaf, torch.Tensor)]
-
-
-def tensor_paths(value: object, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
-    """Yield the tensors in any object but a module, once for each place that holds them."""
-    return ((where, leaf) for where, leaf in everything_in(value, path, is_module) if isinstance(leaf, torch.Tensor))
-
-
-def modules_in(value: object, path: str = "") -> Iterator[tuple[str, torch.nn.Module]]:
-    """Yield the outermost modules in any object."""
-    return ((node.path, node.value) for node in walk(value, path, is_module) if is_module(node.value))
-
-
-def state_of(module: torch.nn.Module) -> list[torch.Tensor]:
-    return [*module.parameters(), *module.buffers()]
-
-
 class Placer:
     """Places one call's function and inputs. What they share, such as tied weights, stays shared.
 
     `None` keeps the device or the dtype. With `always_copy`, the result shares no tensor with the original.
+    `lazy` is as in `Converter`.
     """
 
     def __init__(
@@ -59,14 +38,15 @@ class Placer:
         self._dtype = dtype
         self._always_copy = always_copy
         self._lazy = lazy
-        self._made: dict[int, Any] = {}
+        #: The replacement for each original object, by the original's id.
+        self._replacements: dict[int, Any] = {}
         self._tensors: list[torch.Tensor] = []
-        self._originals: list[object] = []  # Alive, so that their ids are not reused.
+        self._originals: list[object] = []  # Kept alive, so that their ids are not reused.
 
     def __call__(self, value: T) -> T:
         nodes = walk(value)
         _refuse_lazy_parameters(nodes)
-        # What torch_xla's mark_sharding returns wraps the tensor.
+        # torch_xla's mark_sharding returns a wrapper, with the tensor in `global_tensor`.
         tensors = {
             id(node.value): getattr(node.value, "global_tensor", node.value)
             for node in nodes
@@ -77,18 +57,20 @@ class Placer:
         for identity, tensor in tensors.items():
             if identity in counters:
                 if self._always_copy:
-                    self._made[identity] = tensor.clone()
+                    self._replacements[identity] = tensor.clone()
             elif self._always_copy or convert.changes(tensor):
-                self._made[identity] = dressed_as(tensor, convert(tensor), requires_grad=tensor.requires_grad)
+                self._replacements[identity] = leaf_like(tensor, convert(tensor), requires_grad=tensor.requires_grad)
             elif identity != id(tensor):
-                self._made[identity] = tensor
-        if not self._made:
+                self._replacements[identity] = tensor
+        if not self._replacements:
             return value
         self._originals.append(nodes)
         self._tensors += tensors.values()
-        chosen = _with_parts_of_modules(nodes, holders(nodes, (n.value for n in nodes if id(n.value) in self._made)))
+        chosen = _with_parts_of_modules(
+            nodes, holders(nodes, (n.value for n in nodes if id(n.value) in self._replacements))
+        )
         try:
-            placed: T = self._copied(value, nodes, chosen)
+            placed: T = self._copy(value, nodes, chosen)
         except (TypeError, RuntimeError) as error:
             raise AccelError(
                 f"An argument or module has to be copied to be placed, and cannot be ({error}). Make a module with "
@@ -97,13 +79,13 @@ class Placer:
         return placed
 
     def placed(self, original: torch.Tensor) -> torch.Tensor:
-        """Return what a tensor became."""
-        placed: torch.Tensor = self._made.get(id(original), original)
+        """Return the tensor that replaced `original`, or `original` if it was not replaced."""
+        placed: torch.Tensor = self._replacements.get(id(original), original)
         return placed
 
     @contextmanager
     def separated_views_unwritten(self) -> Iterator[None]:
-        """Fail if the block writes to a tensor that had memory in common with another, and no longer has."""
+        """Fail if the block writes to a tensor that shared memory with another until the two were placed."""
         versions = [version_of(self.placed(tensor)) for tensor in self._tensors]
         yield
         pairs = zip(self._tensors, versions, strict=True)
@@ -116,19 +98,19 @@ class Placer:
                     "their dtypes differ, or the device has no strides. Take the view inside the call."
                 )
 
-    def _copied(self, value: Any, nodes: list[Node], chosen: set[int]) -> Any:
-        # These two keep their parameters in C++ as well, so they have to copy themselves.
+    def _copy(self, value: Any, nodes: list[Node], chosen: set[int]) -> Any:
+        # ScriptModule and DDP also keep their parameters in C++, so they are copied through their own protocols.
         for module in (node.value for node in nodes if id(node.value) in chosen):
-            if isinstance(module, torch.jit.ScriptModule) and id(module) not in self._made:
+            if isinstance(module, torch.jit.ScriptModule) and id(module) not in self._replacements:
                 twin = copy.deepcopy(module)
                 _move_state(twin, self._device, self._dtype, lazy=self._lazy)
                 pairs = zip((*module.modules(), *state_of(module)), (*twin.modules(), *state_of(twin)), strict=True)
-                self._made |= {id(old): new for old, new in pairs}
+                self._replacements |= {id(old): new for old, new in pairs}
         others = [node for node in nodes if not isinstance(node.value, torch.jit.ScriptModule)]
-        placed = Copier(others, chosen, self._made)(value)
+        placed = Copier(others, chosen, self._replacements)(value)
         for node in nodes:
             if isinstance(node.value, DistributedDataParallel) and id(node.value) in chosen:
-                twin = self._made[id(node.value)]
+                twin = self._replacements[id(node.value)]
                 twin.__setstate__(twin.__getstate__())
         return placed
 
@@ -148,7 +130,7 @@ def _step_counters(nodes: list[Node]) -> set[int]:
 
 
 def _with_parts_of_modules(nodes: list[Node], chosen: set[int]) -> set[int]:
-    """Add the submodules and tables of the chosen modules, so that `train()` on a copy leaves the original alone."""
+    """Add the chosen modules' submodules and containers, so that `train()` on a copy leaves the original alone."""
     by_id = {id(node.value): node for node in nodes}
     parts = torch.nn.Module, dict, list, set, types.MethodType, functools.partial
     pending = [by_id[identity].value for identity in chosen if is_module(by_id[identity].value)]
@@ -175,7 +157,7 @@ def _move_state(module: torch.nn.Module, device: torch.device | None, dtype: tor
     for owner, name, before in slots:
         if (now := getattr(owner, name)) is not before:
             if id(before) not in moved:
-                moved[id(before)] = dressed_as(before, now.detach(), requires_grad=before.requires_grad)
+                moved[id(before)] = leaf_like(before, now.detach(), requires_grad=before.requires_grad)
             setattr(owner, name, moved[id(before)])
 
 

@@ -1,43 +1,37 @@
-"""Move tensors to fresh memory. Where they happen to lie can change a time by several percent."""
+"""Move tensors to fresh memory. Their addresses can change a time by several percent."""
 
-import inspect
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 import torch
 
-from .objects import closure_of, walk
+from .objects import held_by
 from .tensors import address_of
 
-# Old copies are kept up to this many bytes during a move, or the next copy would take the place of the last.
+__all__ = ["held_by"]
+
+# During a move, up to this many bytes of old storage stay allocated, so that new copies do not reuse their addresses.
 _KEPT_BYTES = 64 * 2**20
-# CUDA's allocator keeps blocks over this size in a pool of their own, where no small spacer displaces them.
-_LARGE = {"cuda": 2**20}
-_ALIGNMENT, _MOST_SHIFT = 512, 2 * 2**20
-
-
-def held_by(fn: Callable[..., Any], arguments: object) -> list[torch.Tensor]:
-    """Find a call's tensors: in its arguments, its modules and its closure."""
-    closure = closure_of(fn) if inspect.isfunction(fn) else {}
-    return [node.value for node in walk((fn, arguments, closure)) if isinstance(node.value, torch.Tensor)]
+# CUDA's allocator keeps blocks over this size in a separate pool, so small spacer allocations do not shift them.
+_LARGE_BLOCK = {"cuda": 2**20}
+_ALIGNMENT, _MAX_SHIFT = 512, 2 * 2**20
 
 
 @contextmanager
 def reallocator(tensors: Iterable[torch.Tensor], scratch: int = 0) -> Iterator[Callable[[], None]]:
-    """Yield a function that moves as many of the tensors as fit, and put them back afterwards.
+    """Yield a function that moves as many of the tensors as fit. After the block, they are in their first memory again.
 
-    The objects stay the same, so nothing recompiles. The first memory stays alive, for whatever has its address.
-    `scratch` is the bytes that a call needs.
+    The tensor objects stay the same, so nothing recompiles. The first memory stays allocated, in case something has
+    kept its address. `scratch` is the number of bytes that a call allocates.
     """
     tensors = list({id(tensor): tensor for tensor in tensors}.values())
     # The views of a tensor that cannot move have to stay with it.
     fixed = {address_of(tensor) for tensor in tensors if not _movable(tensor)}
     moving = _fitting([tensor for tensor in tensors if address_of(tensor) not in fixed], scratch)
     originals = [tensor.data for tensor in moving]
-    luck = random.Random()
+    rng = random.Random()
     spacers: list[torch.Tensor] = []
 
     def move() -> None:
@@ -50,9 +44,9 @@ def reallocator(tensors: Iterable[torch.Tensor], scratch: int = 0) -> Iterator[C
                 kept, kept_bytes = [], 0
             kept.append(views[0].untyped_storage())
             kept_bytes += kept[-1].nbytes()
-            with suppress(torch.OutOfMemoryError):  # Another process may have taken the room.
-                spacers.append(torch.empty(64 * luck.randrange(1, 1024), dtype=torch.uint8, device=views[0].device))
-                copy = _copy_of(kept[-1], luck)
+            with suppress(torch.OutOfMemoryError):  # Another process may have taken the memory.
+                spacers.append(torch.empty(64 * rng.randrange(1, 1024), dtype=torch.uint8, device=views[0].device))
+                copy = _copy_of(kept[-1], rng)
                 for view in views:
                     view.data = view.data.new_empty(0).set_(copy, view.storage_offset(), view.shape, view.stride())
         earlier.clear()
@@ -83,21 +77,24 @@ def _fitting(tensors: list[torch.Tensor], scratch: int) -> list[torch.Tensor]:
 
 
 def _room_on(device: torch.device, scratch: int) -> float:
-    """The gate's two sides share the device. Each needs its scratch, and during a move up to twice its copies."""
+    """Return how many bytes of tensors can be moved.
+
+    The gate's two sides share the device. Each needs its scratch, and during a move up to twice its copies.
+    """
     with suppress(AttributeError, RuntimeError):
         free, _ = getattr(torch, device.type).mem_get_info(device)
         return float(free - 2 * scratch) / 4
     return math.inf
 
 
-def _copy_of(storage: torch.UntypedStorage, luck: random.Random) -> torch.UntypedStorage:
+def _copy_of(storage: torch.UntypedStorage, rng: random.Random) -> torch.UntypedStorage:
     size = storage.nbytes()
-    if size <= _LARGE.get(storage.device.type, math.inf):
+    if size <= _LARGE_BLOCK.get(storage.device.type, math.inf):
         copy: torch.UntypedStorage = storage.clone()
         return copy
-    # The allocator hands the same few blocks out again, so the copy starts at a random place within a larger one.
-    spare = min(size // 8, _MOST_SHIFT)
-    start = luck.randrange(0, spare, _ALIGNMENT)
+    # The allocator reuses the same few blocks, so the copy starts at a random offset within a larger block.
+    spare = min(size // 8, _MAX_SHIFT)
+    start = rng.randrange(0, spare, _ALIGNMENT)
     copy = torch.empty(size + spare, dtype=torch.uint8, device=storage.device).untyped_storage()[start : start + size]
     copy.copy_(storage)
     return copy

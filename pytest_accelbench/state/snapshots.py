@@ -1,4 +1,4 @@
-"""One object as it was, to be put back. There is a class for each way in which an object holds state."""
+"""Save and restore one piece of an object's state. There is a class for each kind, and `snapshots_of` picks them."""
 
 import array
 import gc
@@ -14,13 +14,17 @@ from functools import partial
 from typing import Any, Protocol
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from .._compat.torch import inner_tensors, version_of
-from .objects import Contents, contents_of, fill
+from .contents import BUILT_WHOLE, Contents, contents_of, fill
+from .objects import Node
 from .tensors import address_of, same_bits, set_aside, writable
 
 
 class Snapshot(Protocol):
+    """A piece of state as it was when the snapshot was constructed."""
+
     def changed(self) -> bool: ...
 
     def restore(self) -> None: ...
@@ -63,7 +67,7 @@ class Gradient:
 
 
 class Layout:
-    """Where a tensor lies, which `resize_`, `t_` and assigning to `data` change."""
+    """A tensor's storage, shape and strides, which `resize_`, `t_` and assigning to `data` change."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self._tensor, self._data = tensor, tensor.data
@@ -78,8 +82,8 @@ class Layout:
         self._tensor.data = self._data
 
 
-class Leaf:
-    """Whether a leaf requires grad. Writing to one that does not can make it part of a graph."""
+class RequiresGrad:
+    """Whether a leaf requires grad. An in-place operator can attach one that does not to an autograd graph."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self._tensor, self._requires_grad = tensor, tensor.requires_grad
@@ -93,12 +97,12 @@ class Leaf:
 
 
 class Values:
-    """A tensor's values. They are put back into the same memory, so views of it stay views."""
+    """A tensor's values. They are restored into the same memory, so the tensor's views stay valid."""
 
     def __init__(self, tensor: torch.Tensor, *, on_host: bool) -> None:
         self._tensor = tensor
         self._version = version_of(tensor)
-        # A hand-written kernel can write to a tensor without torch knowing, so the values are compared too.
+        # A custom kernel can write to a tensor without bumping its version, so the values are compared too.
         self._by_value = address_of(tensor) is not None
         self._values = set_aside(writable(tensor), on_host=on_host)
 
@@ -108,13 +112,14 @@ class Values:
         return self._by_value and not same_bits(writable(self._tensor).to(self._values.device), self._values)
 
     def keep_on_device(self) -> None:
+        """Move the saved values next to the tensor, for when they are restored before every call."""
         if self._by_value:
             self._values = self._values.to(self._tensor.device)
 
     def restore(self) -> None:
         with torch.inference_mode(self._tensor.is_inference()), torch.no_grad():
             target = writable(self._tensor)
-            if target.layout != torch.strided:  # The number of its elements may have changed.
+            if target.layout != torch.strided:  # The number of stored elements may have changed.
                 target = self._tensor
                 if target.layout != torch.sparse_coo:
                     target.resize_as_sparse_(self._values)
@@ -122,8 +127,8 @@ class Values:
         self._version = version_of(self._tensor)
 
 
-class Accessed:
-    """State that an object hands out and takes back, such as a random generator's."""
+class HostState:
+    """State outside tensors that is read and written through two functions, such as a random generator's."""
 
     def __init__(self, get: Callable[[], Any], put: Callable[[Any], object]) -> None:
         self._get, self._put = get, put
@@ -146,23 +151,24 @@ def _comparable(state: Any) -> Any:
     return state.tobytes() if hasattr(state, "tobytes") else state
 
 
-class Progress:
-    """How far an iterator has got. It cannot be put back."""
+class IteratorPosition:
+    """How far an iterator has advanced. A change can be detected, but not undone."""
 
     def __init__(self, iterator: Iterator[Any]) -> None:
         self._iterator = iterator
-        self._progress = _progress(iterator)
+        self._position = _position_of(iterator)
 
     def changed(self) -> bool:
-        return _progress(self._iterator) != self._progress
+        return _position_of(self._iterator) != self._position
 
     def restore(self) -> None:
         pass
 
 
-def _progress(value: Any, depth: int = 6) -> object:
-    if depth and type(value) is tuple and len(value) < 16:  # zip and map keep their iterators in one.
-        return [_progress(each, depth - 1) for each in value]
+def _position_of(value: Any, depth: int = 6) -> object:
+    """Return a value that changes when an iterator, or one that it wraps, advances."""
+    if depth and type(value) is tuple and len(value) < 16:  # zip and map keep their iterators in a tuple.
+        return [_position_of(each, depth - 1) for each in value]
     if not (depth and isinstance(value, Iterator)):
         return value if type(value) is int else len(value) if type(value) is list else id(value)
     held, position = gc.get_referents(value), operator.length_hint(value, -1)
@@ -170,43 +176,66 @@ def _progress(value: Any, depth: int = 6) -> object:
         frame = value.gi_frame
         held = [*(each for each in held if isinstance(each, Iterator)), *(frame.f_locals.values() if frame else ())]
         position = frame.f_lasti if frame else -1
-    return position, isinstance(value, itertools.count) and repr(value), [_progress(each, depth - 1) for each in held]
+    return (
+        position,
+        isinstance(value, itertools.count) and repr(value),
+        [_position_of(each, depth - 1) for each in held],
+    )
 
 
-def of_tensor(tensor: torch.Tensor, *, on_host: bool) -> list[Snapshot]:
+def snapshots_of(node: Node, *, grads: bool, weights: bool, on_host: bool) -> list[Snapshot]:
+    """Take a snapshot of each piece of state that one object has. The keywords are those of `SavedState`."""
+    value = node.value
+    found: list[Snapshot] = []
+    # DDP's attributes mirror the state of its C++ reducer, which cannot be restored.
+    if node.contents and not isinstance(value, (*BUILT_WHOLE, DistributedDataParallel)):
+        found.append(Bindings(value))
+    if isinstance(value, torch.Tensor):
+        if value.is_leaf:
+            found.append(RequiresGrad(value))
+        if weights or not isinstance(value, torch.nn.Parameter):
+            found += _of_tensor_data(value, on_host=on_host)
+        if grads and value.is_leaf and node.contents:
+            found.append(Gradient(value))
+    elif snapshot := _of_hidden_state(value):
+        found.append(snapshot)
+    return found
+
+
+def _of_tensor_data(tensor: torch.Tensor, *, on_host: bool) -> list[Snapshot]:
     if inner := inner_tensors(tensor):
-        return [snapshot for each in inner.values() for snapshot in of_tensor(each, on_host=on_host)]
+        return [snapshot for each in inner.values() for snapshot in _of_tensor_data(each, on_host=on_host)]
     if tensor.is_meta:
         return []
-    # A tensor with no elements has no address either, and is the usual start for `out=`.
-    has_layout = address_of(tensor) or (tensor.layout == torch.strided and _is_empty_memory(tensor))
+    # An empty tensor has no address, but a call that is given one as `out=` resizes it.
+    has_layout = address_of(tensor) or (tensor.layout == torch.strided and _is_empty_and_resizable(tensor))
     values = Values(tensor, on_host=on_host)
     return [Layout(tensor), values] if has_layout else [values]
 
 
-def _is_empty_memory(tensor: torch.Tensor) -> bool:
+def _is_empty_and_resizable(tensor: torch.Tensor) -> bool:
     return type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.numel() and tensor.device.type != "xla"
 
 
-def of_opaque(value: Any) -> Snapshot | None:
-    """Return a snapshot of an object that keeps its state out of sight, if there is a way to take one."""
+def _of_hidden_state(value: Any) -> Snapshot | None:
+    """Return a snapshot of state that is not in an object's attributes, if there is a way to take one."""
     numpy = sys.modules.get("numpy")
     if isinstance(value, torch.Generator) or (numpy and isinstance(value, numpy.random.RandomState)):
-        return Accessed(value.get_state, value.set_state)
+        return HostState(value.get_state, value.set_state)
     if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
-        return Accessed(value.getstate, value.setstate)
+        return HostState(value.getstate, value.setstate)
     if numpy and isinstance(value, numpy.random.Generator):
-        return Accessed(lambda: value.bit_generator.state, partial(setattr, value.bit_generator, "state"))
+        return HostState(lambda: value.bit_generator.state, partial(setattr, value.bit_generator, "state"))
     if numpy and isinstance(value, numpy.ndarray) and value.flags.writeable:
-        return Accessed(value.copy, partial(numpy.copyto, value))
+        return HostState(value.copy, partial(numpy.copyto, value))
     if isinstance(value, bytearray | array.array):
-        return Accessed(lambda: value[:], partial(value.__setitem__, slice(None)))
+        return HostState(lambda: value[:], partial(value.__setitem__, slice(None)))
     if isinstance(value, io.IOBase):
         with suppress(OSError, ValueError):
-            # What is written to a file of the system, such as a log, is meant to stay.
+            # A real file that is open for writing, such as a log, is not rewound.
             if isinstance(value, io.BytesIO | io.StringIO) or not value.writable():
-                return Accessed(
+                return HostState(
                     lambda: None if value.closed else value.tell(), lambda at: value.closed or value.seek(at)
                 )
         return None
-    return Progress(value) if isinstance(value, Iterator) and contents_of(value) is None else None
+    return IteratorPosition(value) if isinstance(value, Iterator) and contents_of(value) is None else None

@@ -1,4 +1,4 @@
-"""Copy tensors to a device and dtype, with their strides, their shared memory and their class."""
+"""Inspect and copy single tensors, keeping their strides, their shared memory and their class."""
 
 import ctypes
 import os
@@ -15,8 +15,8 @@ __tracebackhide__ = True
 
 #: The types that a precision casts. Narrower ones, such as float8, are a format that the test chose.
 ORDINARY_FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
-# Memory before a view is copied too, to keep its offset, up to this many elements. Beyond, its alignment is kept.
-_LONGEST_LEAD, _ALIGNMENT = 2**20, 512
+# A view keeps a storage offset of up to this many elements. Of a larger offset, only the alignment is kept.
+_MAX_KEPT_OFFSET, _ALIGNMENT = 2**20, 512
 
 
 def address_of(tensor: torch.Tensor) -> int | None:
@@ -29,7 +29,7 @@ def address_of(tensor: torch.Tensor) -> int | None:
 
 
 def writable(tensor: torch.Tensor) -> torch.Tensor:
-    """Return a plain view that can be written to, which one of an expanded tensor cannot."""
+    """Return a plain view that can be written to. Expanded dimensions, which refuse writes, get size 1."""
     if address_of(tensor) is None:
         return tensor.detach()
     view = plain_view(tensor)
@@ -58,7 +58,7 @@ def is_read_only(tensor: torch.Tensor) -> bool:
     if not (tensor.is_cpu and address_of(tensor)) or tensor.untyped_storage().resizable():
         return False
     first_byte = (ctypes.c_char * 1).from_address(tensor.data_ptr())
-    # The system reports an error where a write of our own would be a segmentation fault.
+    # Have the kernel write the first byte back through a pipe: it reports an error where we would segfault.
     reading, writing = os.pipe()
     with open(reading, "rb", buffering=0) as source, open(writing, "wb", buffering=0) as sink:
         sink.write(first_byte.raw)
@@ -87,8 +87,8 @@ def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
     return (a.shape, a.dtype) == (b.shape, b.dtype) and (not a.numel() or torch.equal(bits(a), bits(b)))
 
 
-def dressed_as(original: torch.Tensor, data: torch.Tensor, *, requires_grad: bool) -> torch.Tensor:
-    """Return `data` as a leaf with the class, attributes and hooks of `original`."""
+def leaf_like(original: torch.Tensor, data: torch.Tensor, *, requires_grad: bool) -> torch.Tensor:
+    """Return `data` as a leaf tensor with the class, attributes and hooks of `original`."""
     tensor = data if is_wrapper_subclass(original) else with_class_of(original, data)
     for name, value in vars(original).items():
         vars(tensor).setdefault(name, value)
@@ -99,12 +99,12 @@ def dressed_as(original: torch.Tensor, data: torch.Tensor, *, requires_grad: boo
 
 def alias_of(tensor: torch.Tensor, *, requires_grad: bool) -> torch.Tensor:
     """Return a leaf that shares everything with `tensor` but its gradient."""
-    data = _in_wrapper(tensor, torch.Tensor.detach) if is_wrapper_subclass(tensor) else plain_view(tensor)
-    return dressed_as(tensor, data, requires_grad=requires_grad)
+    data = _apply_to_wrapper(tensor, torch.Tensor.detach) if is_wrapper_subclass(tensor) else plain_view(tensor)
+    return leaf_like(tensor, data, requires_grad=requires_grad)
 
 
-def _in_wrapper(tensor: torch.Tensor, function: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
-    """Apply `function` to a subclass that wraps other tensors. Some unwrap themselves when asked to."""
+def _apply_to_wrapper(tensor: torch.Tensor, function: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+    """Apply `function` to a wrapper subclass. If that loses the subclass, apply it to the inner tensors instead."""
     with suppress(NotImplementedError):
         if type(result := function(tensor)) is type(tensor):
             return result
@@ -117,7 +117,10 @@ def _in_wrapper(tensor: torch.Tensor, function: Callable[[torch.Tensor], torch.T
 
 
 class Converter:
-    """Converts a set of tensors. `None` keeps the device or the dtype. A `lazy` device has no strides."""
+    """Copies tensors to a device and dtype. Those that are views of one storage remain views of one storage.
+
+    `None` keeps the device or the dtype. A `lazy` device, such as XLA, has no strides, so each view is copied alone.
+    """
 
     def __init__(
         self, tensors: Iterable[torch.Tensor], device: torch.device | None, dtype: torch.dtype | None, *, lazy: bool
@@ -127,7 +130,7 @@ class Converter:
         by_memory = defaultdict(list)
         for tensor in tensors:
             if not lazy and (address := address_of(tensor)) and tensor.numel() and not tensor.is_neg():
-                # Views in different types cannot stay together once one of them is cast.
+                # Views of different dtypes cannot stay together once one of them is cast.
                 cast_from = tensor.dtype if self._dtype_for(tensor) != tensor.dtype else None
                 by_memory[tensor.device, address, cast_from].append(tensor)
         self._groups = {id(tensor): group for group in by_memory.values() for tensor in group}
@@ -139,40 +142,44 @@ class Converter:
         return (self._device or tensor.device, self._dtype_for(tensor)) != (tensor.device, tensor.dtype)
 
     def __call__(self, tensor: torch.Tensor) -> torch.Tensor:
-        """Return a tensor's data in new memory, for `dressed_as`."""
+        """Return a tensor's data in new memory, for `leaf_like`."""
         if id(tensor) not in self._groups:
-            return _in_wrapper(tensor, self._alone) if is_wrapper_subclass(tensor) else self._alone(plain_view(tensor))
+            return (
+                _apply_to_wrapper(tensor, self._convert_alone)
+                if is_wrapper_subclass(tensor)
+                else self._convert_alone(plain_view(tensor))
+            )
         if id(tensor) not in self._converted:
             self._convert_together(self._groups[id(tensor)])
         return self._converted[id(tensor)]
 
-    def _alone(self, tensor: torch.Tensor) -> torch.Tensor:
+    def _convert_alone(self, tensor: torch.Tensor) -> torch.Tensor:
         data, dtype, device = tensor.detach(), self._dtype_for(tensor), self._device or tensor.device
         if not self.changes(tensor):
             return data.clone()
         return data.to(dtype).to(device)  # Casting first keeps the wider copy off the device.
 
     def _convert_together(self, group: list[torch.Tensor]) -> None:
-        """Convert the stretch of one storage that the tensors lie in, and lay each over it as before."""
+        """Convert the part of one storage that the tensors cover, and recreate each as a view of the result."""
         first = plain_view(group[0])
         dtype = first.dtype if all(each.dtype == first.dtype for each in group) else torch.uint8
         spans = [_span(each, dtype.itemsize) for each in group]
         start, stop = min(start for start, _ in spans), max(stop for _, stop in spans)
-        start = 0 if start <= _LONGEST_LEAD else start - start % _ALIGNMENT
+        start = 0 if start <= _MAX_KEPT_OFFSET else start - start % _ALIGNMENT
         if dtype == first.dtype and not first.is_conj():
-            stretch = self._alone(first.as_strided((stop - start,), (1,), start))
+            covered = self._convert_alone(first.as_strided((stop - start,), (1,), start))
         else:
             whole = torch.empty(0, dtype=dtype, device=first.device).set_(first.untyped_storage())
-            stretch = self._alone(whole[start:stop])
+            covered = self._convert_alone(whole[start:stop])
         for tensor in group:
             width = tensor.element_size() // dtype.itemsize
-            typed = stretch if tensor.dtype == dtype else stretch[: len(stretch) // width * width].view(tensor.dtype)
+            typed = covered if tensor.dtype == dtype else covered[: len(covered) // width * width].view(tensor.dtype)
             view = typed.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset() - start // width)
             self._converted[id(tensor)] = (view.conj() if tensor.is_conj() else view).data
 
 
 def _span(tensor: torch.Tensor, unit: int) -> tuple[int, int]:
-    """Return the range of its storage that a tensor lies in, in units of that many bytes."""
+    """Return the range of its storage that a tensor covers, in units of `unit` bytes."""
     start, width = int(tensor.storage_offset()), tensor.element_size() // unit
     last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return start * width, (start + last + 1) * width

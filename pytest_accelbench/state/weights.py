@@ -1,22 +1,23 @@
-"""Give two implementations the same weights, and match their parameters up."""
+"""Give two implementations the same weights, and pair their parameters."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from .placing import Placer, modules_in
+from .objects import modules_in
+from .placing import Placer
 
 
 def counterparts(ours: Mapping[str, torch.Tensor], theirs: Mapping[str, torch.Tensor]) -> dict[str, str] | None:
-    """Map our names to theirs: by name, or else by order. `None` if the shapes rule out both."""
+    """Map each name in `ours` to one in `theirs`: by name, or else by order. `None` if the shapes fit neither way."""
     for names in (list(ours), list(theirs)) if ours.keys() == theirs.keys() else (list(theirs),):
         if [tensor.shape for tensor in ours.values()] == [theirs[name].shape for name in names]:
             return dict(zip(ours, names, strict=True))
     return None
 
 
-def _state(fn: Any) -> dict[str, torch.Tensor]:
+def _state_dict(fn: Any) -> dict[str, torch.Tensor]:
     return {
         f"{path}{name}": value
         for path, module in modules_in(fn)
@@ -26,12 +27,12 @@ def _state(fn: Any) -> dict[str, torch.Tensor]:
 
 
 def with_weights_of(donor: Any, fn: Any) -> Any:
-    """Return a copy of `fn` that has `donor`'s weights, or `fn` itself if they are not laid out alike."""
-    theirs = _state(donor)
-    names = counterparts(_state(fn), theirs)
+    """Return a copy of `fn` that has `donor`'s weights, or `fn` itself if their shapes do not match."""
+    theirs = _state_dict(donor)
+    names = counterparts(_state_dict(fn), theirs)
     if not names or fn is donor:
         return fn
     fn = Placer(None, None, always_copy=True)(fn)
-    for name, tensor in _state(fn).items():
+    for name, tensor in _state_dict(fn).items():
         tensor.copy_(theirs[names[name]])
     return fn
