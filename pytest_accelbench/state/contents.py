@@ -60,12 +60,14 @@ class Contents:
 
 def contents_of(value: Any) -> Contents | None:
     """Return what `value` holds, or `None` if it is opaque: it cannot, or must not, be looked into."""
-    return _reader_for(type(value))(value)
+    kind: type = type(value)
+    return _reader_for(kind)(value)
 
 
 @functools.lru_cache(maxsize=1024)
 def _reader_for(kind: type) -> Callable[[Any], Contents | None]:
     """Choose how to read objects of a type. It is cached, because a model has a dozen containers in each module."""
+    base = _container_base(kind)
     if kind is types.MethodType:
         return lambda method: Contents(attributes={"__self__": method.__self__, "__func__": method.__func__})
     if issubclass(kind, functools.partial):
@@ -77,9 +79,9 @@ def _reader_for(kind: type) -> Callable[[Any], Contents | None]:
     if issubclass(kind, torch.Tensor):
         return _read_tensor
     if issubclass(kind, dict | types.MappingProxyType):
-        base = _container_base(kind) or kind
-        return lambda value: Contents(list(base.keys(value)), list(base.values(value)), _attributes_of(value))
-    if _container_base(kind) or issubclass(kind, tuple | frozenset):
+        mapping = base or kind
+        return lambda value: Contents(list(mapping.keys(value)), list(mapping.values(value)), _attributes_of(value))
+    if base or issubclass(kind, tuple | frozenset):
         return lambda value: Contents(None, list(value), _attributes_of(value))
     return _read_data_loader if issubclass(kind, DataLoader) else _read_instance
 
