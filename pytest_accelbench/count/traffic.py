@@ -26,7 +26,7 @@ def least_bytes(step: Step, work: Work) -> int | None:
             work.prepare()
         given = held_by(step.fn, (step.inputs.args, step.inputs.kwargs))
         reads = _Reads(map(as_spied, given))
-        # Backward needs no more of a table than forward read.
+        # Backward reads only those rows of an embedding table that forward read.
         with OperatorSpy(reads.seen) if backward_alone else nullcontext():
             if work.prepare and backward_alone:
                 work.prepare()
@@ -41,15 +41,17 @@ def least_bytes(step: Step, work: Work) -> int | None:
 
 
 class _Reads:
+    """Follows a call's operators, and adds up how much of the memory that existed before the call they read."""
+
     def __init__(self, given: Iterable[torch.Tensor]) -> None:
-        self._alive = list(given)  # On a lazy device, a tensor is known by its id.
+        self._alive = list(given)  # A lazy device's tensors are known by id, which must not be reused.
         self._sizes = _by_memory(self._alive)
         #: The given memory that each tensor lies in.
         self._roots = {memory: memory for memory in self._sizes}
         #: Of each given memory, the size of each part that was read.
         self._parts: dict[int, dict[object, int]] = defaultdict(dict)
         self._made: set[int] = set()
-        #: The size of each piece of memory that only the call's reading it has brought to light.
+        #: The size of each piece of memory that the call read, but that is neither an argument nor a parameter.
         self._found: dict[int, int] = {}
         #: An operator took an object whose size is hidden, as those of torch.ao's quantised layers do.
         self.has_packed_weights = False
@@ -58,7 +60,7 @@ class _Reads:
         return memory_of(tensor) in self._roots
 
     def seen_in_call(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
-        """Whatever the call reads and has not made is given to it too, such as a global or an optimizer's state."""
+        """Count as an input whatever the call reads and has not made, such as a global or an optimizer's state."""
         if getattr(operator, "namespace", "") not in NO_ARITHMETIC:
             self.has_packed_weights |= any(isinstance(each, torch.ScriptObject) for each in args)
         for tensor in tensors_among((*args, *kwargs.values())):
@@ -104,9 +106,9 @@ def _indexed_part(operator: Any, args: Any, results: Iterable[torch.Tensor]) -> 
 
 
 def _is_view(operator: Any, tensor: torch.Tensor) -> bool:
-    """A lazy device has no views. It takes a copy in their place, which its compiler then drops."""
-    is_stand_in = torch.Tag.view_copy in getattr(operator, "tags", ()) and not address_of(tensor)
-    return is_stand_in or getattr(operator, "is_view", False)
+    """A lazy device traces each view as a copy, which its compiler then removes."""
+    is_lazy_view = torch.Tag.view_copy in getattr(operator, "tags", ()) and not address_of(tensor)
+    return is_lazy_view or getattr(operator, "is_view", False)
 
 
 def _by_memory(tensors: Iterable[torch.Tensor]) -> dict[int, int]:

@@ -1,4 +1,4 @@
-"""The `accelbench` fixture's object."""
+"""The `accelbench` fixture: it checks a test's arguments, runs the pipeline, and reports what that raised."""
 
 import copy
 import hashlib
@@ -20,11 +20,10 @@ from ..call.step import Mode
 from ..collection import markers
 from ..errors import AccelError, BadValue, Unsupported
 from ..measure.compile.compiler import Compiler
-from ..measure.implementation import MeasureConfig
-from ..measure.pipeline import Extra, Measured, Pipeline
-from ..measure.roofline import with_roofline
-from ..measure.speedup import with_eager_speedup
-from ..measure.tracking import tracked
+from ..measure.config import MeasureConfig
+from ..measure.pipeline import Measured, Pipeline
+from ..measure.plan import Stage
+from ..measure.tracking import plain_text, tracked
 from ..results import Measurement
 from ..state.placing import placed_in_place
 from .context import CaseContext
@@ -47,6 +46,8 @@ class Case:
 
 
 class AccelBench:
+    """Measures a call in the running case's device, mode, precision and compile backend."""
+
     def __init__(self, context: CaseContext, benchmark: Any, node: pytest.Item) -> None:
         assert context.backend
         self._context = context
@@ -76,7 +77,7 @@ class AccelBench:
         unit: str | None = None,
         check: bool | None = None,
     ) -> Self:
-        """Return an `accelbench` with these set, on top of what this one has."""
+        """Return a copy of this `accelbench` with these settings added."""
         functions = {"setup": setup, "loss": loss, "optimizer": optimizer, "reference": reference}
         for name, function in functions.items():
             if function is not None and not callable(function):
@@ -140,7 +141,7 @@ class AccelBench:
                 figure = tracked(name, value, better, "" if unit is None else unit, threshold, self._context.tracked)
         except BadValue as error:
             raise AccelError(f"track({name!r}): {error}.") from None
-        self._context.tracked[name] = figure
+        self._context.tracked[plain_text(name)] = figure
 
     def __call__(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Measurement:
         """Place, compile and time `fn(*args, **kwargs)` in the case's mode."""
@@ -167,21 +168,23 @@ class AccelBench:
             results = pipeline.run(functions, (args, kwargs))
         except Unsupported as error:
             raise self._skip(next(iter(functions)), error) from None
-        if pipeline.timed:
+        if Stage.METER in pipeline.plan:
             self._context.measured |= {key: result.without_tensors() for key, result in results.items()}
         for key, result in results.items():
             name = f"{self._node.name}::{key}" if key else self._node.name
             self._context.notes += [f"{name}: {note}" for note in result.measurement.notes]
-        self._note_nothing_compiled(results.values())
+        self._note_unused_flags(results.values())
         self._raise_failures(pipeline.errors, measured_any=bool(results))
         return {key: result.measurement for key, result in results.items()}
 
     def _skip(self, key: str, error: Unsupported) -> BaseException:
-        self._context.coordination.untimeable(key, str(error))
+        self._context.untimeable[key] = str(error)
         return pytest.skip.Exception(str(error))
 
-    def _note_nothing_compiled(self, results: Iterable[Measured]) -> None:
+    def _note_unused_flags(self, results: Iterable[Measured]) -> None:
         context = self._context
+        if context.options.roofline and context.spec.marks.spmd:
+            context.notes.append("Sharded cases have no roofline, which is that of one device.")
         has_axis = context.spec.marks.compile or context.options.compile
         if context.options.speedup and not has_axis and all(each.compiler == "eager" for each in results):
             context.notes.append("--accel-speedup leaves out tests that compile nothing. Add --accel-compile=default.")
@@ -218,41 +221,27 @@ class AccelBench:
                 sampling,
                 context.coordination,
                 context.deterministic,
-                using("flops"),
-                using("bytes"),
-                using("items"),
-                using("items") and using("unit", "items"),
-                marks.latency and not context.coordination.known,
+                flops=using("flops"),
+                bytes=using("bytes"),
+                items=using("items"),
+                unit=using("items") and using("unit", "items"),
             ),
+            context.plan,
             setup=using("setup"),
             reference=using("reference"),
             rtol=using("rtol"),
             atol=using("atol"),
             verify=context.options.verify,
             check=using("check", True),
-            extras=self._extras(),
-            timed=pytest_benchmark.enabled(self._node.config),
-            profile=self._profile_stem if context.options.profile else None,
+            profile_stem=self._profile_stem,
             owned=self._built,
         )
 
     def _compiler(self) -> Compiler:
         compiler = self._context.compiler
-        if not compiler.cold and "compile_time" in markers.read(self._node).budget:  # A hook or fixture added it.
+        if not compiler.cold and "compile_time" in markers.read(self._node).budget:  # From a hook or a fixture.
             return replace(compiler, cold=True)
         return compiler
-
-    def _extras(self) -> list[Extra]:
-        context, extras = self._context, list[Extra]()
-        if context.coordination.known:  # A repeat run of the gate, whose rows are not reported.
-            return extras
-        if context.options.speedup:
-            extras.append(with_eager_speedup)
-        if context.options.roofline and context.spec.marks.spmd:
-            context.notes.append("Sharded cases have no roofline, which is that of one device.")
-        elif context.options.roofline:
-            extras.append(with_roofline)
-        return extras
 
     def _profile_stem(self, key: str) -> Path:
         assert self._context.options.profile

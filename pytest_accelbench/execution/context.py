@@ -1,4 +1,4 @@
-"""What is in force while a case runs. All of it is put back afterwards."""
+"""A running case: the settings that it applies and later restores, its plan, and what it has measured."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -15,6 +15,7 @@ from ..collection.cases import CaseSpec, resolve_compiler
 from ..measure.compile.cold import start_compiler
 from ..measure.compile.compiler import Compiler
 from ..measure.pipeline import Measured
+from ..measure.plan import FULL, Plan, Stage
 from ..measure.timing.sampling import Coordination
 from ..metrics.sharding import sharding_on
 from ..options import Options
@@ -26,6 +27,8 @@ SEED = 0
 
 
 class CaseContext:
+    """The state of one case from setup to teardown. The fixtures share it, and the runner makes rows from it."""
+
     precision: Precision
     compiler: Compiler
     coordination: Coordination
@@ -34,23 +37,31 @@ class CaseContext:
     benchmark: Any
 
     def __init__(
-        self, spec: CaseSpec, options: Options, open_device: Callable[[Backend, ExitStack], Coordination]
+        self,
+        spec: CaseSpec,
+        options: Options,
+        open_device: Callable[[Backend, ExitStack], Coordination],
+        allowed: Plan = FULL,
     ) -> None:
+        """`allowed` has the stages that this kind of run may go through."""
         self.spec = spec
         self.options = options
+        self.plan = _plan(allowed, spec, options)
         self.backend: Backend | None = None
         self.deterministic = spec.is_deterministic(options)
         #: By key, and without tensors.
         self.measured: dict[str, Measured] = {}
         self.tracked: dict[str, Tracked] = {}
+        #: Why the timer could not time a call, by its key.
+        self.untimeable: dict[str, str] = {}
         #: The rows have been made, so a figure that is tracked now would be lost.
         self.is_reported = False
         #: The seconds that a fixed piece of work took on the host, just after the samples.
-        self.pace: float | None = None
+        self.host_speed: float | None = None
         #: Whether each measurement met the test's budget, if it has one.
         self.within_budget: dict[str, bool] = {}
         self.notes: list[str] = []
-        #: The test is failing for a reason that leaves its measurements good.
+        #: The test is failing for a reason that does not invalidate its measurements.
         self.keeps_rows = False
         self._open_device = open_device
         self._stack = ExitStack()
@@ -69,7 +80,7 @@ class CaseContext:
             self.bind(self.spec.backend)
 
     def bind(self, backend: Backend) -> None:
-        """Open the case's device. One that comes from a fixture of the user's is not known until that has run."""
+        """Open the case's device. If a fixture of the user's gives the device, this waits until that has run."""
         self.coordination = self._open_device(backend, self._stack)
         self.backend = backend
         self._stack.callback(backend.empty_cache)
@@ -108,3 +119,14 @@ class CaseContext:
         label = f"{backend.id} (emulated, in place of an absent tpu)" if backend.emulated else backend.id
         memory = f"; peak memory is from {backend.memory_source}" if backend.memory_source else ""
         return f"{label}: {self.device_name}; auto precision is {policy}{memory}; {versions}"
+
+
+def _plan(allowed: Plan, spec: CaseSpec, options: Options) -> Plan:
+    """Leave out the optional stages that neither a flag nor a marker asks for."""
+    asked_for = {
+        Stage.LATENCY: spec.marks.latency,
+        Stage.PROFILE: options.profile,
+        Stage.SPEEDUP: options.speedup,
+        Stage.ROOFLINE: options.roofline and not spec.marks.spmd,
+    }
+    return allowed.without(*(stage for stage, is_asked_for in asked_for.items() if not is_asked_for))

@@ -4,7 +4,7 @@ import dataclasses
 import sys
 import traceback
 import zlib
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -21,8 +21,9 @@ from ..collection.budgets import breaches
 from ..collection.cases import SPEC, CaseSpec, cases_of
 from ..collection.ownership import ASKED_LATE
 from ..errors import AccelError, BadValue, OutOfMemory
-from ..measure.timing.host_speed import Pace
-from ..measure.timing.sampling import Coordination, SamplingConfig, Timeable, Timing
+from ..measure.plan import FULL, UNMEASURED, Plan, Stage
+from ..measure.timing.host_speed import HostSpeed
+from ..measure.timing.sampling import Coordination
 from ..options import options_of
 from ..workers.leases import lease_of
 from ..workers.payload import Payload
@@ -39,6 +40,8 @@ _STRAY_XLA = pytest.StashKey[StrayUse]()
 
 
 class Runner:
+    """The plugin that gives each case its device and context, checks its budget, and puts its rows on its report."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._config = config
         self._options = options_of(config)
@@ -48,15 +51,16 @@ class Runner:
         self._started: dict[Backend, Exception | None] = {}
         self._to_start: list[Backend] = []
         self._current: pytest.Item | None = None
-        self._pace = Pace()
+        self._host_speed = HostSpeed()
         self.scheduler = Scheduler(config, self._lease, self._stack)
         self.ranks = Ranks(self._options.timeout, self._parent.job.store if self._parent else None)
         self._stack.callback(self.ranks.leave)
         config.add_cleanup(self._stack.close)
 
     def arrange(self, items: list[pytest.Item]) -> None:
+        """Assign the tests to processes, and prepare for the devices of those that run in this one."""
         self.scheduler.arrange(items)
-        if self._parent:  # It collects every test, but runs those of one kind.
+        if self._parent:  # A child collects every test, but runs those of one kind.
             mine = [item for item in items if self.scheduler.assignment_of(item).kind == self._parent.job.kind]
         else:
             mine = [item for item in items if self.scheduler.assignment_of(item).here]
@@ -95,24 +99,29 @@ class Runner:
             coordination = self._parent.coordination(slowest)
         else:
             coordination = Coordination(partial(self._lease.alone, self.scheduler.resources(backend, item)), slowest)
-        if backend.on_host and not (slowest or coordination.directed):  # The gate's pairs cancel the drift.
-            return dataclasses.replace(coordination, alone=partial(self._paced, coordination, item))
-        return coordination if backend.on_host else _leaving_room(coordination, backend)
+        context = item.stash[_CONTEXT]
+        if Stage.HOST_SPEED in context.plan and backend.on_host and not slowest:
+            return dataclasses.replace(coordination, alone=partial(self._then_read_host_speed, coordination, context))
+        return coordination
 
     @contextmanager
-    def _paced(self, coordination: Coordination, item: pytest.Item) -> Iterator[None]:
-        """Read the host's speed at the end of a case's first timed span, while nothing else of ours runs."""
+    def _then_read_host_speed(self, coordination: Coordination, context: CaseContext) -> Iterator[None]:
+        """Read the host's speed at the end of a case's first timed span, while the lease is still exclusive."""
         with coordination.alone():
             yield
-            context = item.stash[_CONTEXT]
-            context.pace = context.pace or self._pace.read()
+            context.host_speed = context.host_speed or self._host_speed.read()
+
+    def _allowed_plan(self) -> Plan:
+        plan = self._parent.plan() if self._parent else FULL
+        return plan if pytest_benchmark.enabled(self._config) else plan.within(UNMEASURED)
 
     def context_of(self, item: pytest.Item) -> CaseContext:
         if _CONTEXT not in item.stash:
             if SPEC not in item.stash:
                 item.stash[SPEC] = self._late_case(item)
             self._current = item
-            item.stash[_CONTEXT] = CaseContext(item.stash[SPEC], self._options, partial(self._open_device, item))
+            open_device = partial(self._open_device, item)
+            item.stash[_CONTEXT] = CaseContext(item.stash[SPEC], self._options, open_device, self._allowed_plan())
             item.stash[_CONTEXT].enter()
         return item.stash[_CONTEXT]
 
@@ -135,6 +144,8 @@ class Runner:
         if item:
             context = item.stash[_CONTEXT]
             del item.stash[_CONTEXT]
+            if self._parent:
+                self._parent.note_untimeable(context.untimeable)
             context.close()
 
     @pytest.hookimpl(wrapper=True)
@@ -146,7 +157,7 @@ class Runner:
                 self._close_context()  # Ctrl-C skips the teardown.
 
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
-        """Runs after skip markers have had their say, and before any fixture or `setUpClass`."""
+        """Runs after skip markers are evaluated, and before any fixture or `setUpClass`."""
         while self._to_start:
             self._start(self._to_start.pop(0))
         if is_spmd(item) and self.scheduler.runs_on_ranks(item):
@@ -185,15 +196,15 @@ class Runner:
         return result
 
     def _check_budget(self, context: CaseContext, limits: Mapping[str, float]) -> None:
-        if not limits or (context.backend and context.coordination.known):  # The gate's first run has checked it.
+        if not limits or Stage.BUDGET not in context.plan:
             return
-        if not pytest_benchmark.enabled(self._config):
+        if Stage.METER not in context.plan:
             pytest.skip("accel_budget cannot be checked under --benchmark-disable")
         if not context.measured:
             pytest.fail("accel_budget: the test measured nothing. Call accelbench(...) in it.", pytrace=False)
         lines = []
         for key, measured in context.measured.items():
-            case = ", ".join(filter(None, [key, *(str(measured.info.settings[axis]) for axis in AXES)]))
+            case = ", ".join(filter(None, [key, *(str(measured.settings[axis]) for axis in AXES)]))
             found = [f"accel_budget: {breach} ({case})" for breach in breaches(limits, measured.measurement)]
             context.within_budget[key] = not found
             lines += found
@@ -206,14 +217,16 @@ class Runner:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if call.when != "teardown" and (refusal := _stray_xla(item)):  # A skip for want of devices too.
+        if call.when != "teardown" and (refusal := _stray_xla(item)):  # Even if it skipped for lack of devices.
             report.outcome, report.longrepr = "failed", "\n\n".join(filter(None, [refusal, report.longreprtext]))
         context = item.stash.get(_CONTEXT, None)
         if context and call.when == "call":
             context.is_reported = True
-            has_figures = context.measured or (context.tracked and pytest_benchmark.enabled(self._config))
+            has_figures = Stage.METER in context.plan and (context.measured or context.tracked)
             keeps_rows = has_figures and (report.passed or context.keeps_rows)
             Payload(rows_of(context) if keeps_rows else (), context.notes).attach(report)
+            if self._parent and keeps_rows:
+                self._parent.note_figures(context.measured, context.tracked)
         return report
 
     @pytest.hookimpl(wrapper=True)
@@ -224,20 +237,8 @@ class Runner:
             self._close_context()
 
 
-def _leaving_room(coordination: Coordination, backend: Backend) -> Coordination:
-    """Have a side of the gate free what its checks left in the device's cache, before it waits for the other side."""
-    directed = coordination.directed
-    if directed is None or coordination.known:  # A repeat makes no checks.
-        return coordination
-
-    def emptied_first(targets: Sequence[Timeable], sampling: SamplingConfig, given: Coordination) -> list[Timing]:
-        backend.empty_cache()
-        return directed(targets, sampling, given)
-
-    return dataclasses.replace(coordination, directed=emptied_first)
-
-
 def _stray_xla(item: pytest.Item) -> str | None:
+    """Return why a test must fail if it used torch_xla on ranks of another device."""
     backend = backend_of(item)
     if not (backend and _STRAY_XLA in item.stash and item.stash[_STRAY_XLA].has_happened()):
         return None

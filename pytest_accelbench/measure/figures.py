@@ -1,7 +1,7 @@
-"""The table of figures. Saving, budgets, the gate and every report read it. It needs no torch."""
+"""The table of figures, which drives saving, budgets, gating and every report. It needs no torch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Literal
@@ -28,7 +28,7 @@ SHARE = Unit(lambda share: f"{share:.0%}" if share >= 0.0995 else f"{share:.1%}"
 
 
 class Gating(Enum):
-    """What the gate does with a figure that each side measures once. Time is sampled in pairs instead."""
+    """What a change in a figure means when two versions of the code are compared. Time has a test of its own."""
 
     #: A change is listed in a regression's explanation.
     EXPLAINS = auto()
@@ -40,6 +40,8 @@ class Gating(Enum):
 
 @dataclass(frozen=True)
 class Figure:
+    """A number about a call. One that needs no timer also has a meter, in `meters.py`."""
+
     #: Its attribute of `Measurement` or `Counts`, and its key in saved files.
     name: str
     unit: Unit
@@ -56,7 +58,7 @@ class Figure:
     hides_zero: bool = False
     #: It is in the JSON and CSV reports, and in JUnit's properties.
     exported: bool = True
-    #: How to get it, for a budget on it that cannot be checked.
+    #: What a test needs in order to have this figure. A budget that cannot be checked names it.
     needs: str | None = None
 
     @cached_property
@@ -66,6 +68,12 @@ class Figure:
     def value_in(self, measurement: Measurement) -> float | None:
         value: float | None = getattr(measurement.counts if self.is_count else measurement, self.name)
         return value
+
+    def with_value(self, measurement: Measurement, value: float | None) -> Measurement:
+        change: dict[str, Any] = {self.name: value}
+        if self.is_count:
+            change = {"counts": replace(measurement.counts, **change)}
+        return replace(measurement, **change)
 
     def interval_in(self, measurement: Measurement) -> Interval | None:
         return getattr(measurement, self.interval) if self.interval else None

@@ -1,4 +1,4 @@
-"""Untimed passes under torch's profiler."""
+"""Untimed calls under torch's profiler: the time in each operator, and the files of `--accel-profile`."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -1,20 +1,21 @@
-"""A compiled call against its own eager run."""
+"""Time a compiled call against its own eager run."""
 
 import dataclasses
 
 from .._compat.dynamo import force_eager
 from ..results import Measurement
 from .implementation import Implementation
-from .timing.ratios import Yardstick, in_turn
+from .timing.ratios import Yardstick, interleaved
 
 __tracebackhide__ = True
 
 _MOST_COMPILING_CALLS = 4
 
 
-def with_eager_speedup(measurement: Measurement, implementation: Implementation) -> Measurement:
-    """Time the two in turn, on the same tensors. In a comparison, `speedup` is taken, so it has a name of its own."""
-    config, backend = implementation.config, implementation.config.mode.backend
+def with_eager_speedup(implementation: Implementation) -> Measurement:
+    """Interleave the two on the same tensors. In a comparison, where `speedup` is taken, this is `eager_speedup`."""
+    config, measurement = implementation.config, implementation.measurement
+    backend = config.mode.backend
     if implementation.compiler == "eager":
         return measurement
     if measurement.counts.ops is None:
@@ -27,7 +28,7 @@ def with_eager_speedup(measurement: Measurement, implementation: Implementation)
         implementation.undo()
         return seconds
 
-    # A lazy device compiles the eager run too. Those calls would spoil the choice of how many make a sample.
+    # A lazy device compiles the eager run too. Calibration must not see those slow calls.
     for _ in range(_MOST_COMPILING_CALLS):
         compiles = backend.meter.compiles()
         eagerly(1)
@@ -35,7 +36,7 @@ def with_eager_speedup(measurement: Measurement, implementation: Implementation)
             break
     else:
         return measurement.with_note("it has no speedup, since its eager run never stops compiling")
-    (value, interval), _ = in_turn(Yardstick(eagerly), implementation, config.sampling, config.coordination)
+    (value, interval), _ = interleaved(Yardstick(eagerly), implementation, config.sampling, config.coordination)
     if implementation.key:
         return dataclasses.replace(measurement, eager_speedup=value, eager_speedup_interval=interval)
     return dataclasses.replace(measurement, speedup=value, speedup_interval=interval)

@@ -1,7 +1,8 @@
-"""The net under everything else: do late calls still do the work of the first steady one?"""
+"""Check that late calls run the same operators as early ones, which catches state that was not restored."""
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -12,29 +13,43 @@ from ..errors import AccelError
 from ..state.objects import walk
 from ..state.placing import listed_tensors
 from ..state.tensors import address_of, same_bits, writable
+from .implementation import Implementation
 
 __tracebackhide__ = True
 
-# Work that comes round, as a flush does, must do so within this many calls to be told from a trend.
+# Periodic work, such as flushing a buffer, is told from a trend only if its period is within this many calls.
 _WINDOW = 16
 _ADVICE = "Pass the state as an argument, so that it is restored, or renew it with using(setup=...)."
 
 
-def late_change(
+def check_steadiness(implementation: Implementation) -> None:
+    """Compare late calls with the call that the meters read, if they read one. Then move the inputs back."""
+    if steady := implementation.steady_operators:
+        config, trace = implementation.config, implementation.trace
+        backend = config.mode.backend
+        if backend.lazy and implementation.compiler == "eager":  # Its graph is compiled already, so it can really run.
+            trace = partial(OperatorCounter, implementation.work(), backend, wait=True)
+        calls, has_setup = implementation.stopwatch.calls, implementation.step.inputs.fresh is not None
+        implementation.flag("varying", _late_change(steady, trace, calls, config.coordination.agree, has_setup))
+    implementation.step.forget()
+    implementation.undo()
+    implementation.move_back()
+
+
+def _late_change(
     steady: OperatorCounter,
     trace: Callable[[], OperatorCounter],
     calls: int,
     agree: Callable[[float], float],
-    *,
-    by_design: bool,
+    has_setup: bool,
 ) -> str | None:
-    """Say what differs, `calls` after the steady call. Unless it is `by_design`, fail if it vanishes or grows."""
+    """Describe what differs `calls` after the steady call. Without `setup=`, work that vanishes or grows fails."""
     late = [trace()]
     change = _change(steady, late[0])
     if not agree(float(change is not None)):
         return None
     change = change or "other work on another rank"
-    while not by_design and agree(float(_vanishes(steady, late) or _grows(steady, late))):
+    while not has_setup and agree(float(_vanishes(steady, late) or _grows(steady, late))):
         if len(late) < _WINDOW:
             late.append(trace())
         elif agree(float(_vanishes(steady, late))):
@@ -56,7 +71,7 @@ def _grows(steady: OperatorCounter, late: list[OperatorCounter]) -> bool:
 
 
 def _has_grown_all_along(steady: OperatorCounter, late: list[OperatorCounter], calls: int) -> bool:
-    """Tell a trend from a buffer that fills and is flushed, which would be far larger had it always grown so."""
+    """Tell a trend from a buffer that fills and is flushed: at this rate since the start, it would be far larger."""
     rate = (late[-1].elements - late[0].elements) / (len(late) - 1)
     return 0 < rate * calls <= 4 * (late[-1].elements - steady.elements)
 
@@ -81,7 +96,7 @@ def _listed(operators: Counter[tuple[str, tuple[object, ...]]]) -> str:
 
 
 def idle_call(step: Step, first_output: object) -> str | None:
-    """Examine a forward call that dispatches no operator. A hand-written kernel is one; a used-up call is another."""
+    """Examine a forward call that dispatches no operator: a custom kernel is fine, but a cached result is not."""
     if not (had := [tensor for tensor in listed_tensors(first_output) if tensor.numel()]):
         return None
     work = step.work(eager=True)
@@ -98,7 +113,7 @@ def idle_call(step: Step, first_output: object) -> str | None:
         )
     given = {address_of(node.value) for node in walk((step.fn, step.inputs.detached)) if torch.is_tensor(node.value)}
     stored = [tensor for tensor in outputs if address_of(tensor) not in {None, *given} and tensor.is_floating_point()]
-    if len(stored) < len(outputs) or not _stays_spoilt(stored[0], call):
+    if len(stored) < len(outputs) or not _is_not_recomputed(stored[0], call):
         return None
     if given:
         raise AccelError(
@@ -108,8 +123,8 @@ def idle_call(step: Step, first_output: object) -> str | None:
     return "the call returns a stored tensor, and computes nothing"
 
 
-def _stays_spoilt(output: torch.Tensor, call: Callable[[], list[torch.Tensor]]) -> bool:
-    """Overwrite a result, and tell whether the next call hands that back."""
+def _is_not_recomputed(output: torch.Tensor, call: Callable[[], list[torch.Tensor]]) -> bool:
+    """Fill a result with NaN, and tell whether the next call returns it unchanged."""
     memory = writable(output).data
     with torch.inference_mode(output.is_inference()):
         before = memory.clone()

@@ -11,13 +11,13 @@ from ..errors import BadValue
 from ..results import Tracked
 from .figures import FIGURES
 
-# The reports' columns that are no figure's. A tracked figure gets a column of its name beside them.
+# The reports' columns other than figures. A tracked figure gets a column too, so it cannot have one of these names.
 _COLUMNS = (
     *("id", "run", "case", "device", "warnings", "samples", "bound", "unit", "verdict", "headline", "second_chance"),
     *("change", "change_low", "change_high", "threshold", "fails", "accepted", "reason", "pairs"),
     *("base", "base_time", "head_time"),
 )
-_OURS = {
+_RESERVED = {
     *_COLUMNS,
     *(name.lower() for each in FIGURES for name in (each.name, each.budget, each.title, each.interval) if name),
     *(f"{each.name}_{end}" for each in FIGURES if each.interval for end in ("low", "high")),
@@ -25,18 +25,23 @@ _OURS = {
 
 
 def tracked(name: object, value: Any, better: Any, unit: object, threshold: object, taken: Collection[str]) -> Tracked:
-    """Raise `BadValue` for what cannot be shown, saved or gated."""
+    """Check the arguments of `track`. Raise `BadValue` for what cannot be shown, saved or gated."""
     if not (isinstance(name, str) and name.strip()):
         raise BadValue("the name comes first, as in track('accuracy', 0.93, better='higher')")
-    if name.strip().lower() in _OURS:
-        raise BadValue(f"that name is accelbench's own. Choose any but {', '.join(sorted(_OURS))}")
+    if name.strip().lower() in _RESERVED:
+        raise BadValue(f"that name is accelbench's own. Choose any but {', '.join(sorted(_RESERVED))}")
     if name in taken:
         raise BadValue("the test has tracked it already. Track one value, such as the mean, or give each a name")
     if better not in ("higher", "lower", None):
         raise BadValue(f"better={better!r} is not valid; choose from higher, lower")
     if not isinstance(unit, str):
         raise BadValue(f"unit={unit!r} is not text, such as 'MiB' or '%'")
-    return Tracked(_number(value), better, unit, _threshold(threshold))
+    return Tracked(_number(value), better and plain_text(better), plain_text(unit), _threshold(threshold))
+
+
+def plain_text(text: str) -> Any:
+    """Drop a subclass, such as an enum of the test's, which another process could not import."""
+    return str.__str__(text)
 
 
 def _number(value: Any) -> float:

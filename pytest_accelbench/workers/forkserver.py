@@ -1,4 +1,4 @@
-"""In a child: become a template, whose forks run the tests. Only Linux shows enough to tell when that is safe."""
+"""Fork a child that has collected, so that each run of the tests starts quickly. Only Linux shows when that is safe."""
 
 import ctypes
 import os
@@ -25,15 +25,18 @@ _STATELESS = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 _THREAD_EXIT = 0.2
 
 
-class Template:
-    """Make this before any of the user's code has run: the threads and files that exist then are ours."""
+class ForkServer:
+    """Forks this process on request, unless the forks would share state that fresh processes do not.
+
+    Make it before any of the user's code has run: the threads and files that exist then are known to be harmless.
+    """
 
     def __init__(self) -> None:
         self.is_fork = False
         self._our_threads = _threads()
         self._our_files: set[tuple[int, int]] = set()
-        self._latest: int | None = None
-        self._clutter: list[bytes] = []
+        self._latest_fork: int | None = None
+        self._heap_filler: list[bytes] = []
         self._ties: list[str] = []
         self._while_loading = ExitStack()
         self._while_loading.enter_context(ties_noted(self._ties.append))
@@ -47,48 +50,48 @@ class Template:
         self._while_loading.close()
 
     def fork(self, parent: Connection, request: ForkWanted) -> Connection:
-        """Answer the request. Return `parent` here, and in the fork its own line to the parent."""
-        self._end_latest()
+        """Answer the request. Return `parent` here, and in the fork a new connection to the parent."""
+        self._end_latest_fork()
         try:
             if obstacle := self._obstacle():
                 parent.send(NotForked(obstacle))
                 return parent
             pipes = Pipes.of_another(request.parent, request.descriptors)
             with warnings.catch_warnings():
-                warnings.simplefilter("ignore", DeprecationWarning)  # It is about execnet's thread.
-                self._latest = os.fork()
+                warnings.simplefilter("ignore", DeprecationWarning)  # Python warns of execnet's thread.
+                self._latest_fork = os.fork()
         except OSError as error:
             parent.send(NotForked(f"the system refused ({error})"))
             return parent
-        if not self._latest:
-            self._start_afresh()
+        if not self._latest_fork:
+            self._become_fork()
             pipes.send(str(os.getpid()).encode())
             return Connection(pipes)
         pipes.close()
-        # Libraries that can cope with a fork have ended their threads for it, so only now do the others show.
+        # Fork-safe libraries end their threads during a fork, so any thread that is left now is unsafe.
         if self._has_other_threads():
-            self._end_latest()
+            self._end_latest_fork()
             parent.send(NotForked("a thread is running, of the tests' own or of a device's runtime"))
         else:
             parent.send(Forked())
         return parent
 
     def exit_fork(self) -> NoReturn:
-        """Leave the end of the session to the template: it may remove what the next fork needs."""
+        """Leave the end of the session to the fork server: it may remove what the next fork needs."""
         try:
             run_exit_handlers()
         finally:
             os._exit(0)
 
-    def _end_latest(self) -> None:
-        if self._latest:
+    def _end_latest_fork(self) -> None:
+        if self._latest_fork:
             with suppress(ProcessLookupError, ChildProcessError):
-                os.kill(self._latest, signal.SIGKILL)
-                os.waitpid(self._latest, 0)
-        self._latest = None
+                os.kill(self._latest_fork, signal.SIGKILL)
+                os.waitpid(self._latest_fork, 0)
+        self._latest_fork = None
 
     def _obstacle(self) -> str | None:
-        """Name something that each fork would share with the last, where a fresh process has its own."""
+        """Name something that successive forks would share, and that a fresh process would have to itself."""
         if sys.platform != "linux":
             return "this is not Linux"
         if self._ties:
@@ -105,7 +108,7 @@ class Template:
         if _SHARED_MEMORY.search(maps):
             return "memory is shared"
         for library in set(_OPENMP.findall(maps)):
-            # A fork would wait for OpenMP's threads, which it lacks. They start again when they are needed.
+            # A fork would wait forever for OpenMP's threads, so end them. They start again when they are needed.
             with suppress(OSError, AttributeError):
                 ctypes.CDLL(os.fsdecode(library), os.RTLD_NOLOAD).omp_pause_resource_all(1)
         return None
@@ -118,14 +121,14 @@ class Template:
             time.sleep(0.001)
         return False
 
-    def _start_afresh(self) -> None:
+    def _become_fork(self) -> None:
         self.is_fork = True
         os.setsid()
         forget_exit_handlers()
-        # Without holes of its own in the heap, each fork would put the same object at the same address.
-        luck = random.Random()
-        blocks = [bytes(luck.randrange(2 ** luck.randrange(4, 13))) for _ in range(luck.randrange(1000, 2000))]
-        self._clutter = luck.sample(blocks, len(blocks) // 2)
+        # Fragment the heap at random. Otherwise every fork would put the same object at the same address.
+        rng = random.Random()
+        blocks = [bytes(rng.randrange(2 ** rng.randrange(4, 13))) for _ in range(rng.randrange(1000, 2000))]
+        self._heap_filler = rng.sample(blocks, len(blocks) // 2)
 
 
 def _threads() -> set[str]:

@@ -4,7 +4,7 @@ import dataclasses
 import gc
 import pickle
 import sys
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +13,11 @@ import pytest
 from .._compat import pytest_benchmark
 from .._compat.pytest import stop_writing_files, tear_down_fixtures
 from .._compat.versions import torch_problem
+from ..measure.plan import FULL, Plan
 from ..measure.timing.sampling import Coordination
 from ..options import set_options
 from . import coverage
-from .forkserver import Template
+from .forkserver import ForkServer
 from .messages import (
     Collected,
     Connection,
@@ -34,8 +35,10 @@ from .role import PARENT
 
 if TYPE_CHECKING:
     from ..backends.base import Backend
+    from ..measure.pipeline import Measured
+    from ..results import Tracked
 
-# What the parent alone does, and what makes no sense without a terminal.
+# Options for what only the parent does, and for what needs a terminal.
 _OVERRIDES: dict[str, object] = {
     **dict.fromkeys(("lf", "failedfirst", "newfirst", "cacheclear", "usepdb", "trace", "looponfail"), False),
     **dict.fromkeys(("stepwise", "stepwise_skip", "stepwise_reset"), False),
@@ -44,10 +47,13 @@ _OVERRIDES: dict[str, object] = {
     "numprocesses": 0,
     "maxfail": 0,
 }
-_NEVER = (2**30, 10, 10)
+# Thresholds at which the garbage collector never runs.
+_GC_OFF = (2**30, 10, 10)
 
 
 class Remote:
+    """Runs pytest in a child, with a test loop that takes its requests from the parent. It is the runner's `Parent`."""
+
     def __init__(self, connection: Connection, job: Job) -> None:
         self.__name__ = "accelbench-child"  # As pytest registers it.
         self.connection = connection
@@ -57,7 +63,7 @@ class Remote:
         self._collection_errors: dict[str, str] = {}
         self._thresholds = gc.get_threshold()
         self._while_plugins_load = ExitStack()
-        self._template = Template()
+        self._fork_server = ForkServer()
         self._opened: dict[str, tuple[Backend, int | None]] = {}
         self._own_device: str | None = None
 
@@ -68,7 +74,7 @@ class Remote:
         sys.argv[:] = ["pytest", *args]
         at = args.index("--") if "--" in args else len(args)
         self._while_plugins_load.enter_context(pytest_benchmark.json_file_left_closed())
-        gc.set_threshold(*_NEVER)  # Looking for garbage is a fifth of importing torch, and finds next to none.
+        gc.set_threshold(*_GC_OFF)  # Collections take a fifth of the time to import torch, and free almost nothing.
         pytest.main([*args[:at], *ours, *args[at:]], plugins=[self])
 
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_load_initial_conftests")
@@ -81,7 +87,7 @@ class Remote:
 
     @pytest.hookimpl(tryfirst=True, specname="pytest_load_initial_conftests")
     def pytest_capture_started(self) -> None:
-        self._template.adopt_open_files()
+        self._fork_server.adopt_open_files()
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
@@ -105,9 +111,9 @@ class Remote:
         config, self._items = session.config, {self.parents_id(item.nodeid): item for item in session.items}
         recorder = ReportRecorder(config)
         config.pluginmanager.register(recorder)
-        gc.freeze()  # With the next line, this makes what was imported old, as collecting would have.
+        gc.freeze()  # With the next line, this moves what was imported into the oldest generation.
         gc.unfreeze()
-        if gc.get_threshold()[0] == _NEVER[0]:
+        if gc.get_threshold()[0] == _GC_OFF[0]:
             gc.set_threshold(*self._thresholds)
         self.connection.send(self.collected(session))
         try:
@@ -116,24 +122,24 @@ class Remote:
                 reports, self._reports = self._reports, []
                 self.connection.send(self.finished(config, recorder.pack(reports)))
             message.expect(Stop)
-            if self._template.is_fork:
+            if self._fork_server.is_fork:
                 tear_down_fixtures(session)
         finally:
-            if self._template.is_fork:
-                self._template.exit_fork()
-        gc.freeze()  # pytest collects garbage five times on its way out, and nobody would see what that finds.
+            if self._fork_server.is_fork:
+                self._fork_server.exit_fork()
+        gc.freeze()  # pytest collects garbage five times as it exits, which only costs time here.
         return True
 
     def _next_request(self) -> Message:
-        self._template.has_loaded()
+        self._fork_server.has_loaded()
         while isinstance(message := self.connection.receive(), ForkWanted):
             self.preload(message.preload)
             gc.freeze()  # A collection in the fork would write to every object, and so copy the whole heap.
-            self.connection = self._template.fork(self.connection, message)
+            self.connection = self._fork_server.fork(self.connection, message)
         return message
 
     def preload(self, modules: Sequence[str]) -> None:
-        pass
+        """Import modules before forking, so that each fork need not. A plain child imports none."""
 
     def run_test(self, request: RunTest, session: pytest.Session) -> None:
         following = self._items.get(request.next_nodeid or "")
@@ -147,8 +153,13 @@ class Remote:
         return Collected(frozenset(self._items), self._collection_errors)
 
     def note_device(self, backend: "Backend", index: int | None) -> None:
-        """Hear which device the running case opens."""
         self._opened[backend.device_type], self._own_device = (backend, index), backend.device_type
+
+    def note_figures(self, measured: Mapping[str, "Measured"], tracked: Mapping[str, "Tracked"]) -> None:
+        """A plain child's parent needs only the rows, which are on the test's report."""
+
+    def note_untimeable(self, reasons: Mapping[str, str]) -> None:
+        """A plain child's parent needs only the skip, which is on the test's report."""
 
     def finished(self, config: pytest.Config, packed: Finished) -> Finished:
         poisoned = False
@@ -158,6 +169,9 @@ class Remote:
             poisoned = registry.poisoned(self._opened, self._own_device)
         self._own_device = None
         return dataclasses.replace(packed, rows=pytest_benchmark.take_own_rows(config), poisoned=poisoned)
+
+    def plan(self) -> Plan:
+        return FULL
 
     def coordination(self, slowest: Callable[[float], float] | None) -> Coordination:
         return Coordination(self.alone, slowest)

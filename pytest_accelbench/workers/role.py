@@ -1,7 +1,7 @@
-"""What this process is to the run. Nothing else asks xdist, torchrun or the plugin manager about that."""
+"""This process's role in the run. No other module asks xdist, torchrun or the plugin manager about it."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from enum import Enum, auto
 from typing import TYPE_CHECKING, Protocol
@@ -10,7 +10,10 @@ import pytest
 
 if TYPE_CHECKING:
     from ..backends.base import Backend
+    from ..measure.pipeline import Measured
+    from ..measure.plan import Plan
     from ..measure.timing.sampling import Coordination
+    from ..results import Tracked
     from .messages import Job
 
 
@@ -25,20 +28,32 @@ class Role(Enum):
 
     @property
     def reports(self) -> bool:
-        """Results end here. The other roles pass them on."""
+        """Tell whether this process writes the reports. The other roles pass their results on."""
         return self in (Role.MAIN, Role.XDIST_CONTROLLER)
 
 
 class Parent(Protocol):
-    """A child's line to the process that started it."""
+    """What the runner in a child can ask of, and tell to, the process that started it."""
 
     job: "Job"
 
-    def coordination(self, slowest: Callable[[float], float] | None) -> "Coordination": ...
+    def plan(self) -> "Plan":
+        """Return the stages that the running test may go through."""
 
-    def note_device(self, backend: "Backend", index: int | None) -> None: ...
+    def coordination(self, slowest: Callable[[float], float] | None) -> "Coordination":
+        """Return the running case's lease and sampler."""
 
-    def alone(self) -> AbstractContextManager[None]: ...
+    def note_device(self, backend: "Backend", index: int | None) -> None:
+        """Record the device that the running case opens."""
+
+    def note_figures(self, measured: Mapping[str, "Measured"], tracked: Mapping[str, "Tracked"]) -> None:
+        """Record the figures of a case whose rows are kept: its measurements by key, and the user's own by name."""
+
+    def note_untimeable(self, reasons: Mapping[str, str]) -> None:
+        """Record why the timer could not time some of the case's calls, by key."""
+
+    def alone(self) -> AbstractContextManager[None]:
+        """Hold the lease exclusively."""
 
 
 PARENT = pytest.StashKey[Parent]()

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from pytest_accelbench._util.stats import percentile_interval
-from pytest_accelbench.measure.timing.host_speed import Pace
+from pytest_accelbench.measure.timing.host_speed import HostSpeed
 from pytest_accelbench.results import Measurement
 
 
@@ -79,7 +79,7 @@ def test_watching_the_pace_takes_under_two_percent_of_a_run(work):
         nonlocal now
         now += seconds
 
-    pace, readings = Pace(lambda: lambda: spend(work), lambda: now), []
+    pace, readings = HostSpeed(lambda: lambda: spend(work), lambda: now), []
     for _ in range(2000):
         spend(0.02)
         readings.append(pace.read())
@@ -90,7 +90,7 @@ def test_watching_the_pace_takes_under_two_percent_of_a_run(work):
 def test_a_machine_whose_speed_moves_is_named_with_the_way_out(run, monkeypatch):
     source = "@pytest.mark.parametrize('n', range(3))\ndef test_it(accelbench, n): accelbench(spend, 1e-3)"
     readings = iter([1.0, 1.45, None, 1.0, 1.02, 1.01])
-    monkeypatch.setattr(Pace, "read", lambda _: next(readings))
+    monkeypatch.setattr(HostSpeed, "read", lambda _: next(readings))
     moved, steady = (run(source, "--benchmark-timer=scripted.clock").passes(3).prose for _ in range(2))
     assert "own speed moved by 45% during this run" in moved
     assert "accelbench.compare() or --accel-speedup" in moved

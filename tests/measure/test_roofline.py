@@ -7,7 +7,7 @@ import torch
 
 from pytest_accelbench._util import host
 from pytest_accelbench.backends.cpu import CpuBackend
-from pytest_accelbench.measure import peaks
+from pytest_accelbench.measure import roofline
 
 FLAGS = "--accel-roofline", "--benchmark-timer=scripted.clock"
 
@@ -22,9 +22,9 @@ def scripted_device(monkeypatch):
         rate = {torch.float32: 100e9, torch.bfloat16: 400e9}[dtype] / (1 if transposed else 3)
         return lambda: spend(2 * side**3 / rate)
 
-    monkeypatch.setattr(peaks, "_known", {})
-    monkeypatch.setattr(peaks, "_matmul", matmul)
-    monkeypatch.setattr(peaks, "_copy", lambda backend, size: lambda: spend(2 * size / 10e9))
+    monkeypatch.setattr(roofline, "_peaks", {})
+    monkeypatch.setattr(roofline, "_matmul", matmul)
+    monkeypatch.setattr(roofline, "_copy", lambda backend, size: lambda: spend(2 * size / 10e9))
     monkeypatch.setattr(CpuBackend, "cache_size", lambda _: 2**20)
 
 
@@ -112,14 +112,14 @@ def test_the_least_bytes_are_what_must_be_read_and_written(run, scripted_device)
 
 
 def test_the_real_peaks_are_measured_only_when_asked_for(run, monkeypatch):
-    monkeypatch.setattr(peaks, "_known", {})
-    monkeypatch.setattr(peaks, "_SIDES", (64,))
-    monkeypatch.setattr(peaks, "_MOST_COPY", 2**20)
+    monkeypatch.setattr(roofline, "_peaks", {})
+    monkeypatch.setattr(roofline, "_SIDES", (64,))
+    monkeypatch.setattr(roofline, "_MOST_COPY", 2**20)
     source = "def test_it(accelbench): accelbench.using(flops=1e9)(torch.mm, torch.ones(8, 8), torch.ones(8, 8))"
-    assert (run(source).figures("test_it")["bound"], peaks._known) == (None, {})
+    assert (run(source).figures("test_it")["bound"], roofline._peaks) == (None, {})
     saved = run(source, "--accel-roofline").figures("test_it")
     assert (saved["bound"], saved["peak_dtype"]) == ("compute", "float32")
-    assert sorted(peak.amount for peak in peaks._known.values()) == [2 * 64**3, 2 * 2**20]
+    assert sorted(peak.amount for peak in roofline._peaks.values()) == [2 * 64**3, 2 * 2**20]
 
 
 def test_the_cache_is_the_sum_of_the_last_level(monkeypatch, tmp_path):

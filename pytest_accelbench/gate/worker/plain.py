@@ -1,4 +1,4 @@
-"""A plain `benchmark` call as something that the gate can time. It imports torch only if the test has."""
+"""Adapt a plain `benchmark` call to `Timeable`, so that the gate can time it. It imports torch only if the test has."""
 
 import cProfile
 import dataclasses
@@ -17,13 +17,15 @@ from ...measure.timing.sampling import PLAIN, CallInfo
 
 __tracebackhide__ = True
 
-# Any first call is slower by some microseconds. A test can only be about a cost of this many seconds.
+# Any first call is slower by some microseconds. It counts as cold only if it is slower by this many seconds.
 _COLD_COST = 2e-3
-# A single call this long is simply taken for cold. Finding out would cost more than treating it so.
+# A single call this long is treated as cold, since a second call to find out would cost too much.
 _LONG_CALL = 0.5
 
 
 class PlainCall:
+    """The function and arguments that a test gave to `benchmark` or `benchmark.pedantic`."""
+
     key = ""
     host_time = 0.0
 
@@ -56,8 +58,8 @@ class PlainCall:
             self._teardown(*args, **kwargs)
         return result
 
-    def only_call(self) -> "tuple[Any, PlainCall | Recorded]":
-        """Make the call of a test that asks for no other. Return its result, and what there is to time."""
+    def single_call(self) -> "tuple[Any, PlainCall | Recorded]":
+        """Make the call of a test that asks for just one. Return its result, and a recording of it if it was cold."""
         seconds = []
 
         def timed(call: Callable[[], Any]) -> Any:
@@ -130,7 +132,7 @@ class PlainCall:
 
 
 class Recorded:
-    """A call that has been timed already. It repeats that time, and is not made again."""
+    """A call that has been timed already and must not be made again. Every sample is that same time."""
 
     key = ""
     host_time = 0.0

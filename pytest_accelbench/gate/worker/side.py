@@ -6,30 +6,47 @@ import sys
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from ..._compat import preloading, pytest_benchmark
 from ..._compat.pytest import uses_our
 from ..._util import patching
+from ...measure.plan import FULL, Plan, Stage
 from ...measure.timing.sampling import CallInfo, Coordination, SamplingConfig, Timeable, Timing
+from ...results import Tracked
 from ...workers.messages import Connection, Finished, Job, RunTest
 from ...workers.remote import Remote
-from ..protocol import GatedTest, RunGated, SideCollected, SideFinished
+from ..protocol import AtBenchmark, GatedTest, RunGated, SideCollected, SideFinished
 from .loading import Loading, versions
 from .plain import PlainCall, Recorded, info_of
 from .redirect import Redirect, Roots
 from .slices import serve
 from .timeouts import Timeouts
 
+if TYPE_CHECKING:
+    from ...backends.base import Backend
+    from ...measure.pipeline import Measured
+
 __tracebackhide__ = True
 
 #: The selected benchmarks. Registration puts them here, as it knows where each test runs.
 BENCHMARKS = pytest.StashKey[Sequence[GatedTest]]()
 
+# Interleaving the two sides cancels drift in the host's speed, so a side does not read it.
+_FIRST_RUN = FULL.without(Stage.HOST_SPEED)
+# A repeat run only adds slices. The first run has checked the test, and its rows are the ones reported.
+_REPEAT_RUN = _FIRST_RUN.without(Stage.CHECK, Stage.LATENCY, Stage.SPEEDUP, Stage.ROOFLINE, Stage.BUDGET)
+
 
 class Side(Remote):
+    """The plugin in a child that runs one tree's tests for the gate.
+
+    It gives each case a plan, and a sampler that takes its orders from the gate. A plain `benchmark` fixture is
+    diverted to the same sampler.
+    """
+
     def __init__(self, connection: Connection, job: Job, roots: Roots, reports_versions: bool) -> None:
         super().__init__(connection, job)
         self._roots = roots
@@ -40,8 +57,10 @@ class Side(Remote):
         self._as_written = False
         self._known: Mapping[str, CallInfo] = {}
         self._untimeable: dict[str, str] = {}
+        self._tracked: dict[str, dict[str, Tracked | None]] = {}
+        self._backend: Backend | None = None
         self._variables: Mapping[str, str] = {}
-        #: A test has set a variable that would come too late for what the template had preloaded.
+        #: A test has set an environment variable that a preloaded module would have read too early.
         self._sets_variables = False
 
     def run(self) -> None:
@@ -54,18 +73,19 @@ class Side(Remote):
 
     def run_test(self, request: RunTest, session: pytest.Session) -> None:
         request = request.expect(RunGated)
-        self._as_written, self._known, self._untimeable = request.as_written, request.known, {}
+        self._as_written, self._known = request.as_written, request.known
+        self._untimeable, self._tracked = {}, {}
         _seed()
         super().run_test(request, session)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(self) -> Generator[None, object, object]:
-        # pytest has put its own finder first, and that one finds the modules of plugins' packages.
+        # pytest has put its own import hook first, which would load a plugin's package from the wrong tree.
         sys.meta_path.sort(key=lambda finder: not isinstance(finder, Redirect))
         return (yield)
 
     def pytest_collection(self, session: pytest.Session) -> None:
-        """Let another commit lack files and tests that the command line names."""
+        """Drop the files named on the command line that this commit lacks. Tests are narrowed down later."""
         config = session.config
         if not self._roots.is_copy or config.option.pyargs:
             return
@@ -100,20 +120,54 @@ class Side(Remote):
         loaded = self._loading.take(look=not self._known)
         imported = frozenset() if self._sets_variables else preloading.slow_imports()
         common = vars(super().finished(config, packed))
-        return SideFinished(**common, loaded=loaded, imported=imported, untimeable=self._untimeable)
+        return SideFinished(
+            **common, loaded=loaded, imported=imported, untimeable=self._untimeable, tracked=self._tracked
+        )
 
     def preload(self, modules: Sequence[str]) -> None:
         preloading.preload(modules)
         self._variables = preloading.variables()
 
-    def coordination(self, slowest: Callable[[float], float] | None) -> Coordination:
-        return Coordination(self.alone, slowest, self._directed, self._known, self._untimeable.__setitem__)
+    def plan(self) -> Plan:
+        return replace(_REPEAT_RUN, earlier=self._known) if self._known else _FIRST_RUN
 
-    def _directed(
+    def coordination(self, slowest: Callable[[float], float] | None) -> Coordination:
+        return Coordination(self.alone, slowest, self._sample_case)
+
+    def note_device(self, backend: "Backend", index: int | None) -> None:
+        super().note_device(backend, index)
+        self._backend = backend
+
+    def note_figures(self, measured: Mapping[str, "Measured"], tracked: Mapping[str, Tracked]) -> None:
+        self._tracked = {"": dict(tracked)} if tracked else {}
+        for key, each in measured.items():
+            if each.settings.get("compile_cache") == "cold":
+                seconds = each.measurement.compile_time
+                self._tracked.setdefault(key, {})["compile_time"] = (
+                    None if seconds is None else Tracked(seconds, "lower")
+                )
+
+    def note_untimeable(self, reasons: Mapping[str, str]) -> None:
+        self._untimeable |= reasons
+
+    def _sample_case(
         self, targets: Sequence[Timeable], sampling: SamplingConfig, coordination: Coordination
     ) -> list[Timing]:
+        assert self._backend
+        if Stage.CHECK in self.plan() and not self._backend.on_host:
+            self._backend.empty_cache()  # The other side needs the device memory that the checks left cached.
+        return self._sample(targets, sampling, coordination)
+
+    def _sample(
+        self, targets: Sequence[Timeable], sampling: SamplingConfig, coordination: Coordination
+    ) -> list[Timing]:
+        """Tell the gate that the test is at its benchmark, and take the samples that the gate asks for."""
         self._sets_variables |= preloading.variables() != self._variables
         with self._timeouts.paused(), self._loading.out_of_the_way():
+            info = {target.key: target.info() for target in targets}
+            # The gate has judged the figures of an earlier run already.
+            info |= {key: replace(each, figures={}) for key, each in info.items() if key in self._known}
+            self.connection.send(AtBenchmark(info))
             return serve(self.connection, self._roots, targets, sampling, coordination)
 
     @pytest.hookimpl(wrapper=True)
@@ -126,6 +180,7 @@ class Side(Remote):
         return value
 
     def _divert(self, benchmark: Any) -> None:
+        """Have a plain `benchmark` fixture use the gate's sampler in place of its own loop."""
         sampling, coordination = pytest_benchmark.sampling_config(benchmark), Coordination(self.alone)
 
         def timed(
@@ -136,13 +191,13 @@ class Side(Remote):
             if self._as_written:
                 with self.alone(), self._loading.out_of_the_way():
                     result = own_loop()
-                self._directed([Recorded(benchmark.stats.stats.median, info_of(*call))], sampling, coordination)
+                self._sample([Recorded(benchmark.stats.stats.median, info_of(*call))], sampling, coordination)
                 return result
             with plain.stack:
                 for _ in range(warm_ups):
                     plain.call()
-                result, target = plain.only_call() if once else (plain.call(), plain)
-                (taken,) = self._directed([target], sampling, coordination)
+                result, target = plain.single_call() if once else (plain.call(), plain)
+                (taken,) = self._sample([target], sampling, coordination)
             pytest_benchmark.set_stats(benchmark, taken.samples, taken.calls)
             return result
 

@@ -24,7 +24,6 @@ from ...measure.timing.sampling import (
 )
 from ...workers.messages import Connection, Message, UnexpectedMessage
 from ..protocol import (
-    AtBenchmark,
     Calibrate,
     Calibrated,
     Continue,
@@ -39,7 +38,7 @@ from .redirect import Roots
 
 __tracebackhide__ = True
 
-# Enough to come across a function that only one call in twenty runs, if that takes no more than this long.
+# Trace enough calls to find a function that only one call in twenty runs, within this many seconds.
 _TRACED_CALLS, _TRACING_TIME = 20, 0.2
 _PROFILED_CALLS = 5
 
@@ -53,7 +52,7 @@ def serve(
 ) -> list[Timing]:
     """Answer the gate's requests until it lets the test go on, and return the samples that they took."""
     by_key = {target.key: target for target in targets}
-    calm: dict[str, Timing] = {}
+    uncontended: dict[str, Timing] = {}
     contended: dict[str, Timing] = {}
 
     def answer(request: Message) -> Message:
@@ -79,16 +78,17 @@ def serve(
                 waited = coordination.agree(contention.share())
                 samples = positive([seconds for seconds, _ in times])
                 timed = SliceTimed(float(median(samples)), fmean(map(max, times)), waited, target.host_time > 0)
-                (calm if timed.is_calm else contended).setdefault(key, Timing([], calls)).samples.extend(samples)
+                (uncontended if timed.is_calm else contended).setdefault(key, Timing([], calls)).samples.extend(samples)
                 return timed
         raise UnexpectedMessage(request)
 
-    connection.send(AtBenchmark({key: target.info() for key, target in by_key.items()}))
     with undisturbed(sampling), _old_objects_frozen():
         while not isinstance(request := connection.receive(), Continue):
             connection.send(answer(request))
-    taken = {key: Timing(each.samples, each.calls, ("contended",)) for key, each in contended.items()} | calm
-    # What was not compared still gets a row, and its test a measurement.
+    if sampling.singly:  # Slices are batches of calls, so they cannot show the tail.
+        return sample(targets, sampling, coordination)
+    taken = {key: Timing(each.samples, each.calls, ("contended",)) for key, each in contended.items()} | uncontended
+    # A call that the gate did not time still needs a row, and its test a measurement.
     if rest := [key for key in by_key if key not in taken]:
         brief = SamplingConfig(max_time=0.0, min_rounds=1, clock=sampling.clock)
         timings = sample([by_key[key] for key in rest], sampling if request.sample_the_rest else brief, coordination)
@@ -99,7 +99,7 @@ def serve(
 
 @contextmanager
 def _old_objects_frozen() -> Iterator[None]:
-    """Spare the timed calls a collection of the whole heap, which would fall on the same side in every pair."""
+    """Prevent a full garbage collection, which would slow the same side in every pair and so bias the result."""
     gc.freeze()
     try:
         yield
@@ -108,6 +108,7 @@ def _old_objects_frozen() -> Iterator[None]:
 
 
 def _functions_run(target: Timeable, roots: Roots, coordination: Coordination) -> frozenset[tuple[str, int]]:
+    """Return the file and first line of each of this tree's functions that the call runs."""
     profile, started = cProfile.Profile(builtins=False), time.monotonic()
     for _ in range(_TRACED_CALLS):
         profile.runcall(target.call_eagerly)
@@ -121,7 +122,7 @@ def _functions_run(target: Timeable, roots: Roots, coordination: Coordination) -
 
 
 def _move_to(core: int) -> None:
-    """Continue on the core that the other side uses, without being bound to it.
+    """Move to the core that the other side uses, without staying pinned to it.
 
     Cores differ in speed by tens of percent on a shared host, and a process tends to stay on the one it has.
     """

@@ -1,4 +1,4 @@
-"""Stop pytest-timeout's clock while the gate has the test waiting, or making calls that it did not ask for."""
+"""Pause pytest-timeout while the gate controls a test, since that time is not the test's own."""
 
 import time
 from collections.abc import Generator, Iterator
@@ -9,6 +9,8 @@ import pytest
 
 
 class Timeouts:
+    """A plugin that follows pytest-timeout's timer, so that it can cancel it and set it again with the time left."""
+
     def __init__(self) -> None:
         self._running: tuple[pytest.Item, Any, float] | None = None
 

@@ -35,7 +35,7 @@ def _own_headers() -> Path:
     They are the same for every model and take seconds to build, so it starts with links to those that the user has.
     """
     own = Path(tempfile.mkdtemp(prefix="accelbench-headers-"))
-    atexit.register(shutil.rmtree, own, ignore_errors=True)  # A finalizer would not run in one of the gate's forks.
+    atexit.register(shutil.rmtree, own, ignore_errors=True)  # A finalizer would not run in a forked process.
     with suppress(OSError):
         for header in inductor.precompiled_headers():
             link = own / header.parent.name / header.name
@@ -45,10 +45,10 @@ def _own_headers() -> Path:
 
 
 def start_compiler(compiler: Compiler, device: torch.device) -> None:
-    """Spend what a process's first compile costs, whatever it compiles, so that no case's figure has that in it."""
+    """Pay the one-time cost of a process's first compile now, so that it is in no case's compile time."""
     if compiler.backend == "inductor":
         _compile_something("inductor", device)
-    elif not compiler.is_eager:  # Its own backend may count its calls, or keep what it compiles.
+    elif not compiler.is_eager:  # Not the case's own backend, which may count its calls or keep what it compiles.
         _compile_something("aot_eager", torch.device("cpu"))
 
 

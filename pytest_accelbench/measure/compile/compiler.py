@@ -2,17 +2,20 @@
 
 import difflib
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from ..._compat import inductor
-from ..._compat.dynamo import backend_apart
+from ..._compat.dynamo import backend_apart, broke_since_reset
 from ..._util.saving import brief
 from ...errors import BadValue
 from ...results import INDUCTOR_MODES
+
+__tracebackhide__ = True
 
 # The axis chooses the backend, and whether to compile at all.
 _NOT_OPTIONS = ("model", "backend", "disable")
@@ -20,6 +23,8 @@ _NOT_OPTIONS = ("model", "backend", "disable")
 
 @dataclass(frozen=True)
 class Compiler:
+    """Applies `torch.compile` with a case's backend and options, and checks those options beforehand."""
+
     #: `eager`, a Dynamo backend or a mode of Inductor.
     name: str
     options: Mapping[str, Any] = field(default_factory=dict)
@@ -39,7 +44,7 @@ class Compiler:
         return self.backend == "inductor" and bool(self._keywords().get("options", {}).get("triton.cudagraphs"))
 
     def __call__(self, fn: Callable[..., Any], *, apart: bool = False) -> Callable[..., Any]:
-        """Compile `fn`. With `apart`, Dynamo gives its code to no other caller."""
+        """Compile `fn`. With `apart`, Dynamo reuses the compiled code for no other function."""
         backend = backend_apart(self.backend, self.options.get("dynamic")) if apart else self.backend
         compiled: Callable[..., Any] = torch.compile(fn, backend=backend, **self._keywords())
         return compiled
@@ -85,3 +90,42 @@ class Compiler:
                     f"{name!r} is not an option of Inductor. The nearest are {nearest}; "
                     "torch._inductor.list_options() has them all"
                 )
+
+
+class Wrapped(NamedTuple):
+    compiled: Callable[..., Any]
+    #: Dynamo counts the function's first graph break once more, in our wrapper.
+    counts_break_twice: bool = False
+
+
+def wrap(fn: Callable[..., Any], compiler: Compiler, key: str) -> Wrapped:
+    """Compile all of `fn`, separately from the functions that it is compared with. A lone function has no `key`."""
+    if compiler.is_eager:
+        return Wrapped(fn)
+    whole = _run_to_its_end(fn) if inspect.isgeneratorfunction(fn) else fn
+    if not key:
+        return Wrapped(compiler(whole))
+    # After a graph break Dynamo compiles inner functions separately, and would reuse another implementation's.
+    return Wrapped(compiler(_apart(whole, key), apart=broke_since_reset()), _is_compiled_directly(whole))
+
+
+def _run_to_its_end(generator_function: Callable[..., Any]) -> Callable[..., Any]:
+    """Dynamo skips a generator's own frame, but traces it from a function that consumes it."""
+    return lambda *args, **kwargs: list(generator_function(*args, **kwargs))
+
+
+def _is_compiled_directly(fn: Callable[..., Any]) -> bool:
+    """Tell whether `torch.compile` starts in `fn`'s own code. It wraps torch's functions, and objects."""
+    function = fn.forward if isinstance(fn, torch.nn.Module) else fn
+    function = function.__func__ if inspect.ismethod(function) else function
+    return inspect.isfunction(function) and not str(function.__globals__.get("__name__")).startswith("torch.")
+
+
+def _apart(fn: Callable[..., Any], key: str) -> Callable[..., Any]:
+    """Give `fn` a cache of its own. Dynamo's is per code object, which compared implementations may share."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return fn(*args, **kwargs)
+
+    call.__code__ = call.__code__.replace(co_name=re.sub(r"\W", "_", f"call_{key}"))
+    return call

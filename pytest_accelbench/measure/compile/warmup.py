@@ -1,6 +1,5 @@
 """Call until compiling has stopped, and count what a steady call does."""
 
-import dataclasses
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -12,7 +11,6 @@ from ...backends.counters import Counters, of_kind
 from ...backends.work import Work
 from ...errors import AccelError
 from ...metrics.recorder import Recorder, listing
-from ...results import Counts
 from ..timing.sampling import Coordination
 
 __tracebackhide__ = True
@@ -22,12 +20,17 @@ _MOST_CALLS = 12  # More than Dynamo's recompile limit, so that reaching the lim
 
 @dataclass(frozen=True)
 class Warm:
+    """What was seen while a call warmed up. `None` is a figure that cannot be known."""
+
     compile_time: float | None
-    counts: Counts
+    graphs: int | None
+    graph_breaks: int | None
+    #: The counters of the last call, which compiled nothing.
+    steady_call: Counters
     #: The Dynamo backends of the compiled functions that a steady call runs, whoever compiled them.
     compilers: tuple[str, ...]
-    #: Those of the graph breaks that are Dynamo's, not a lazy device's.
-    dynamo_breaks: int
+    #: Inductor loaded a graph from its cache, in place of compiling it.
+    was_cached: bool
 
 
 @dataclass
@@ -36,7 +39,7 @@ class Compiled:
 
     #: The code and the backend of each compiled function that was called.
     entries: set[tuple[object, str]] = field(default_factory=set)
-    #: The backends that had a graph break, at which the functions within are compiled on their own.
+    #: The backends that had a graph break, after which Dynamo compiles inner functions separately.
     broken: set[str] = field(default_factory=set)
 
     def add(self, entries: Collection[tuple[object, str]], *, graphs: int, breaks: int) -> bool:
@@ -49,6 +52,8 @@ class Compiled:
 
 
 class WarmUp:
+    """Follows a call from its first run until it stops compiling, and times the runs that compile."""
+
     def __init__(self, recorder: Recorder, compiler: str, coordination: Coordination) -> None:
         self._recorder = recorder
         self._backend = recorder.backend
@@ -76,14 +81,11 @@ class WarmUp:
 
     @property
     def has_compiled(self) -> bool:
+        """Tell whether the call runs compiled code: its own, or an earlier implementation's."""
         return self._has_compiled_graphs or self._shares
 
-    @property
-    def was_cached(self) -> bool:
-        """Tell whether Inductor has loaded a graph from its cache, in place of compiling it."""
-        return cache_hits() > self._hits
-
     def check_compiled(self) -> None:
+        """Fail if the call was meant to be compiled and ran eager."""
         seen = self._recorder.read() - self._start
         if of_kind(seen, "gave_up"):
             raise AccelError(
@@ -96,7 +98,8 @@ class WarmUp:
                 "\nCheck that it has tensor operations that Dynamo can trace, and that TORCHDYNAMO_DISABLE is unset."
             )
 
-    def finish(self, work: Work, earlier: Compiled) -> Warm:
+    def finish(self, work: Work, earlier: Compiled, *, counts_break_twice: bool) -> Warm:
+        """Call until one call compiles nothing."""
         step = Counters()
 
         def counted() -> None:
@@ -120,13 +123,22 @@ class WarmUp:
         seen = self._recorder.read() - self._start
         compilers = dict.fromkeys(backend for _, backend in entries)
         breaks = of_kind(seen, "graph_break").total()
-        if self._compiler == "eager":  # What the plugin compiles itself is kept apart.
+        if self._compiler == "eager":  # Only the test's own compiles can be shared: `wrap` keeps ours separate.
             self._shares = earlier.add(entries, graphs=seen["compile", "dynamo"], breaks=breaks)
-        if self._shares or (compilers and not compiles_on_demand()):  # What it runs was compiled earlier, unseen.
-            counts = dataclasses.replace(self._counts(seen, step), graphs=None, graph_breaks=None)
-            return Warm(None, counts, tuple(compilers), breaks)
-        names = tuple(compilers) if seen["compile", "dynamo"] else ()
-        return Warm(self._compile_time(seen, step, steady), self._counts(seen, step), names, breaks)
+        was_cached = cache_hits() > self._hits
+        if self._shares or (compilers and not compiles_on_demand()):  # It runs code that was compiled earlier, unseen.
+            return Warm(None, None, None, step, tuple(compilers), was_cached)
+        if counts_break_twice and breaks > 1:
+            breaks -= 1
+        # Dynamo's graphs and breaks show as it compiles. A lazy device's show on every call.
+        return Warm(
+            compile_time=self._compile_time(seen, step, steady),
+            graphs=self._recorder.total(step, "run", "all") if self._backend.lazy else seen["compile", "dynamo"],
+            graph_breaks=breaks + of_kind(step, "cut").total(),
+            steady_call=step,
+            compilers=tuple(compilers) if seen["compile", "dynamo"] else (),
+            was_cached=was_cached,
+        )
 
     def _compile_time(self, seen: Counters, step: Counters, steady: float) -> float | None:
         if self._backend.lazy:
@@ -134,15 +146,3 @@ class WarmUp:
             if cached or not seen["compile", "xla"]:
                 return None  # An earlier test compiled it, or the device does not say.
         return max(0.0, sum(self._compiling) - steady * len(self._compiling))
-
-    def _counts(self, seen: Counters, step: Counters) -> Counts:
-        total = self._recorder.total
-        # Dynamo's graphs and breaks show as it compiles. A lazy device's show on every call.
-        return Counts(
-            graphs=total(step, "run", "all") if self._backend.lazy else seen["compile", "dynamo"],
-            graph_breaks=of_kind(seen, "graph_break").total() + of_kind(step, "cut").total(),
-            fallbacks=total(step, "fallback"),
-            bytes_to_device=total(step, "to_device", "bytes"),
-            bytes_to_host=total(step, "to_host", "bytes"),
-            collectives=total(step, "collective"),
-        )

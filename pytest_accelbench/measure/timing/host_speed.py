@@ -1,4 +1,4 @@
-"""Watch the host's own speed through a run. A row's interval cannot show what moves between rows."""
+"""Follow the host's speed through a run. A row's interval cannot show drift between one row and the next."""
 
 import time
 from collections.abc import Callable
@@ -7,8 +7,9 @@ from statistics import median
 
 import torch
 
+# How long one reading takes.
 _READING = 2e-3
-#: The share of the run's time after which readings are left out.
+# Readings are skipped while they have taken more than this share of the run's time.
 _SHARE = 0.01
 # By the first test, a run has spent at least this long importing torch.
 _START_UP = 1.0
@@ -16,12 +17,14 @@ _START_UP = 1.0
 
 def _fixed_work() -> Callable[[], object]:
     # Neither autocast nor the matmul flags touch float64. It uses every thread, as real kernels do. A much smaller
-    # product would show only how long the threads take to meet, which on a busy host can grow a hundredfold.
+    # product would show only how long the threads take to synchronize, which on a busy host can grow a hundredfold.
     matrix = torch.ones(256, 256, dtype=torch.float64, device="cpu")
     return partial(torch.mm, matrix, matrix, out=torch.empty_like(matrix))
 
 
-class Pace:
+class HostSpeed:
+    """Times the same small matrix product after each case. Saved rows have the reading as `pace`."""
+
     def __init__(
         self, make: Callable[[], Callable[[], object]] = _fixed_work, clock: Callable[[], float] = time.perf_counter
     ) -> None:
@@ -31,7 +34,7 @@ class Pace:
         self.spent = 0.0
 
     def read(self) -> float | None:
-        """Return the seconds that a fixed piece of work takes now, unless watching has had its share of the time."""
+        """Return the seconds that the work takes now, or `None` if readings have used up their share of the run."""
         clock = self._clock
         began = clock()
         if self.spent > _SHARE * (began - self._started):

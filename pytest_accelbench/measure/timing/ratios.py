@@ -1,4 +1,4 @@
-"""One time over another, from samples taken in turn so that the machine's drift cancels out. It needs no torch."""
+"""The ratio of two times, from interleaved samples so that drift in the machine's speed cancels. It needs no torch."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ..._util.stats import median_interval
 from ...results import Interval
-from .sampling import Coordination, SamplingConfig, Timed, flags_of, sample
+from .sampling import Coordination, SamplingConfig, Series, Timed, flags_of, sample
 
 __tracebackhide__ = True
 
@@ -24,22 +24,22 @@ class Ratio(NamedTuple):
     interval: Interval
 
 
-def _by_round(theirs: Sequence[float], ours: Sequence[float]) -> list[float]:
-    return [one / other for one, other in zip(theirs, ours, strict=False) if other]
+def _by_round(other: Sequence[float], own: Sequence[float]) -> list[float]:
+    return [above / below for above, below in zip(other, own, strict=False) if below]
 
 
-def ratio_of(theirs: Sequence[float], ours: Sequence[float], confidence: float) -> Ratio:
-    """Return the median, over the rounds, of their time divided by ours."""
-    ratios = _by_round(theirs, ours)
+def ratio_of(other: Sequence[float], own: Sequence[float], confidence: float) -> Ratio:
+    """Return the median, over the rounds, of the other time divided by the call's own."""
+    ratios = _by_round(other, own)
     return Ratio(median(ratios), median_interval(ratios, confidence))
 
 
-def in_turn(theirs: Timed, ours: Timed, sampling: SamplingConfig, coordination: Coordination) -> tuple[Ratio, float]:
-    """Sample until the ratio is known well enough. Return it, and their median time."""
+def interleaved(other: Timed, own: Timed, sampling: SamplingConfig, coordination: Coordination) -> tuple[Ratio, float]:
+    """Interleave the two until their ratio is known well enough. Return it, and the median time of `other`."""
 
-    def is_settled(series: Sequence[list[float]]) -> bool:
+    def is_settled(series: Series) -> bool:
         ratios = _by_round(*series)
         return bool(ratios) and "unsettled" not in flags_of(ratios, sampling)
 
-    first, second = sample([theirs, ours], sampling, coordination, is_settled=is_settled)
+    first, second = sample([other, own], sampling, coordination, is_settled=is_settled)
     return ratio_of(first.samples, second.samples, sampling.confidence), median(first.samples)

@@ -1,6 +1,7 @@
-"""How many calls make a sample, and when there are enough samples. It needs no torch."""
+"""The sampling loop: how many calls make a sample, and when there are enough samples. It needs no torch."""
 
 import gc
+import itertools
 import math
 import random
 import sys
@@ -8,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import median
 from typing import Protocol
 
@@ -21,13 +23,19 @@ __tracebackhide__ = True
 
 # A sample this long makes the clock's cost, and a device's launch and wait, a small part of it.
 _SAMPLE_TIME = 500e-6
-# At least this share of max_time, and this many samples. More would not help: a machine's moods last for seconds.
+# Sampling takes at least this share of max_time, and this many samples. A higher floor would gain little, since system
+# noise is correlated over seconds.
 _LEAST_SHARE = 0.05
 _LEAST_SAMPLES = 10
-# A case is flagged if a thread waited for a core for this much of the sampling.
+# When calls are timed singly. The least leaves ten calls beyond the 99th percentile. The most keeps a saved file small.
+_LEAST_CALLS, _MOST_CALLS = 1000, 10_000
+#: A case is flagged if a thread waited for a core for this share of the sampling.
 CONTENDED = 0.2
 #: The settings of a plain `benchmark` call.
 PLAIN = {"fixture": "benchmark"}
+
+#: The samples so far, of each target.
+Series = Sequence[list[float]]
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,8 @@ class SamplingConfig:
     warmup_calls: int = 0
     disable_gc: bool = False
     clock: Callable[[], float] = time.perf_counter
+    #: Make each sample one call, and take enough of them to show the tail.
+    singly: bool = False
 
 
 @dataclass(frozen=True)
@@ -52,13 +62,13 @@ class CallInfo:
     #: The arguments' dtypes, shapes and plain values.
     inputs: str
     settings: Mapping[str, object]
-    #: The figures that the gate compares, by name.
+    #: The values of the gated figures, by name.
     figures: Mapping[str, float | None] = field(default_factory=dict)
     #: Every argument, by its path.
     arguments: Mapping[str, Argument] = field(default_factory=dict)
-    #: The test asks for one call, and that one takes much longer than the next, or may do.
+    #: The test times a single call, which is, or may be, much slower than a second call.
     is_cold: bool = False
-    #: Every figure but the time, for a later run of the test to take over.
+    #: Every figure but the time, for a later run of the test to reuse.
     untimed: Measurement | None = None
 
     @property
@@ -67,23 +77,27 @@ class CallInfo:
 
 
 class Timed(Protocol):
+    """The least that `sample` needs of what it times."""
+
     @property
     def time(self) -> Callable[[int], float]: ...
 
 
 class Timeable(Protocol):
-    """Something that is warm and ready to be timed."""
+    """A warm call, with all that any sampler may ask of it."""
 
     #: Its name within a comparison, or "" if it is alone.
     key: str
-    #: The host's seconds for a call of the latest sample, where the timer leaves them out. Otherwise 0.
-    host_time: float
+
+    @property
+    def host_time(self) -> float:
+        """The host's seconds for a call of the latest sample, where the timer leaves them out. Otherwise 0."""
 
     def time(self, calls: int) -> float:
         """Make that many calls and return the seconds that one took."""
 
     def keep_gaps(self) -> None:
-        """From now on, leave the host's time in."""
+        """From now on, include the gaps in which the device waits for the host."""
 
     def reallocate(self) -> None:
         """Move the inputs to fresh memory."""
@@ -99,27 +113,29 @@ class Timeable(Protocol):
 
 @dataclass(frozen=True)
 class Timing:
+    #: Each is the mean seconds of `calls` calls.
     samples: list[float]
     calls: int
     flags: tuple[str, ...] = ()
 
 
+#: Decides which samples to take, takes them, and returns a timing for each target. `sample` is the usual one.
+Sampler = Callable[[Sequence[Timeable], SamplingConfig, "Coordination"], list[Timing]]
+
+
 @dataclass(frozen=True)
 class Coordination:
-    """How a measurement gets along with other processes. The defaults suit one that is alone."""
+    """How a measurement works with other processes. The defaults suit a process that is alone."""
 
     #: Held around a timed span, so that nothing else computes on the device.
     alone: Callable[[], AbstractContextManager[object]] = nullcontext
     #: Waits for every rank and returns the largest of their values. `None` outside a group of ranks.
     slowest: Callable[[float], float] | None = None
-    #: Takes the samples in place of `sample`, as the gate does.
-    directed: Callable[[Sequence[Timeable], SamplingConfig, "Coordination"], list[Timing]] | None = None
-    #: What an earlier run of the same test on the same code found, by key. Its checks and figures are not repeated.
-    known: Mapping[str, CallInfo] = field(default_factory=dict)
-    #: Is told the key of each call that the timer cannot time, and why.
-    untimeable: Callable[[str, str], object] = lambda key, reason: None
+    #: Another process can choose the samples by supplying its own sampler.
+    directed: Sampler = field(default_factory=lambda: sample)
 
     def agree(self, value: float) -> float:
+        """Return the largest of every rank's values, so that all ranks take the same branch."""
         return self.slowest(value) if self.slowest else value
 
     def time(self, target: Timed, calls: int) -> float:
@@ -155,7 +171,7 @@ def calibrate(
     while True:
         started = now()
         each = coordination.time(target, calls)
-        if each * calls < 100 * wanted:  # One hiccup must not leave a short call unbatched.
+        if each * calls < 100 * wanted:  # One slow outlier must not leave a short call unbatched.
             each = min(each, coordination.time(target, calls))
         spent = coordination.agree(now() - started)
         if each * calls >= wanted or (each and spent > 100 * wanted and calls > 1):
@@ -170,34 +186,68 @@ def sample(
     sampling: SamplingConfig,
     coordination: Coordination,
     now: Callable[[], float] = time.perf_counter,
-    is_settled: Callable[[Sequence[list[float]]], bool] | None = None,
+    is_settled: Callable[[Series], bool] | None = None,
 ) -> list[Timing]:
-    """Sample the targets in turn until each median is known well enough, or `is_settled`, or the time is spent."""
+    """Sample the targets in rounds, each in a shuffled order, until the stopping rule says that there are enough.
+
+    `is_settled` replaces the usual test of precision, which is that every target's median is known well enough.
+    """
     order = random.Random(0)  # The same on every rank.
+    series: list[list[float]] = [[] for _ in targets]
+    indices = list(range(len(targets)))
     with coordination.alone(), undisturbed(sampling):
-        sized = [calibrate(target, sampling, coordination, now) for target in targets]
+        sized = [
+            (1, coordination.time(target, 1)) if sampling.singly else calibrate(target, sampling, coordination, now)
+            for target in targets
+        ]
         for target, (_, each) in zip(targets, sized, strict=True):
-            if warmup := min(sampling.warmup_calls, int(sampling.max_time / each)):
+            if each and (warmup := min(sampling.warmup_calls, int(sampling.max_time / each))):
                 coordination.time(target, warmup)
-        series: list[list[float]] = [[] for _ in targets]
-        indices = list(range(len(targets)))
-        budget, started, next_look = sampling.max_time * len(targets), now(), _LEAST_SAMPLES
-        contention = Contention(sampling.clock)
-        while True:
+        started, contention = now(), Contention(sampling.clock)
+
+        def time_spent() -> float:
+            return coordination.agree(now() - started) / len(targets)
+
+        def all_settled(series: Series) -> bool:
+            return not any(flags_of(samples, sampling) for samples in series)
+
+        if sampling.singly:
+            rounds = _rounds_for_the_tail(sampling, time_spent)
+        else:
+            rounds = _rounds_for_the_median(sampling, time_spent, partial(is_settled or all_settled, series))
+        for _ in rounds:
             order.shuffle(indices)
             for index in indices:
                 series[index].append(coordination.time(targets[index], sized[index][0]))
-            rounds, spent = len(series[0]), coordination.agree(now() - started)
-            if rounds < sampling.min_rounds:
-                continue
-            if spent >= budget:
-                break
-            if spent >= budget * _LEAST_SHARE and rounds >= next_look:
-                if is_settled(series) if is_settled else not any(flags_of(samples, sampling) for samples in series):
-                    break
-                next_look = rounds + max(1, rounds // 4)
         flags = ("contended",) if coordination.agree(contention.share()) > CONTENDED else ()
     return [timing(samples, calls, sampling, flags) for samples, (calls, _) in zip(series, sized, strict=True)]
+
+
+def _rounds_for_the_median(
+    sampling: SamplingConfig, time_spent: Callable[[], float], is_settled: Callable[[], bool]
+) -> Iterator[None]:
+    """Yield once for each round, until the samples have settled or the time is spent."""
+    next_test = _LEAST_SAMPLES
+    for done in itertools.count(1):
+        yield
+        if done < sampling.min_rounds:
+            continue
+        spent = time_spent()
+        if spent >= sampling.max_time:
+            return
+        if spent >= sampling.max_time * _LEAST_SHARE and done >= next_test:
+            if is_settled():
+                return
+            next_test = done + max(1, done // 4)  # The test sorts the samples, so it is made ever more rarely.
+
+
+def _rounds_for_the_tail(sampling: SamplingConfig, time_spent: Callable[[], float]) -> Iterator[None]:
+    """Yield once for each round, until the time is spent. A settled median says nothing of the tail."""
+    least = max(_LEAST_CALLS, sampling.min_rounds)
+    for done in range(max(least, _MOST_CALLS)):
+        if done >= least and time_spent() >= sampling.max_time:
+            return
+        yield
 
 
 def timing(samples: list[float], calls: int, sampling: SamplingConfig, flags: tuple[str, ...] = ()) -> Timing:
@@ -211,6 +261,7 @@ def positive(samples: list[float]) -> list[float]:
 
 
 def flags_of(samples: list[float], sampling: SamplingConfig) -> tuple[str, ...]:
+    """Return the reasons not to trust the samples' median."""
     low, high = median_interval(samples, sampling.confidence)
     centre = median(samples)
     unsettled = len(samples) < 3 or max(centre - low, high - centre) > sampling.precision * centre

@@ -1,4 +1,4 @@
-"""Keep samples from a throttled device out of a time, or say that they are in it."""
+"""Retake the samples of a throttled device, and flag the measurement if throttled samples remain."""
 
 import dataclasses
 import time
@@ -10,26 +10,26 @@ from ...results import Measurement
 
 __tracebackhide__ = True
 
-#: The seconds that an implementation may spend on samples that it throws away.
-PATIENCE = 0.1
+#: The seconds that an implementation may spend on samples that are thrown away and retaken.
+RETAKE_TIME = 0.1
 
 
 class ClockWatch:
     """Reads the device's clock after each sample.
 
-    A sample is retaken at once. A pause would cool the device, and give a time that the work cannot keep up.
+    A throttled sample is retaken at once. A pause would cool the device, and give a speed that it cannot sustain.
     """
 
     def __init__(
         self,
         read: Callable[[], Clock | None],
         agree: Callable[[float], float],
-        patience: float,
+        retake_time: float,
         now: Callable[[], float] = time.perf_counter,
     ) -> None:
         self._read = read
         self._agree = agree
-        self._patience = patience
+        self._retake_time = retake_time
         self._now = now
         self._kept: list[Clock] = []
         self._is_throttled = False
@@ -39,8 +39,8 @@ class ClockWatch:
             began = self._now()
             seconds, clock = take(), self._read()
             if self._agree(float(bool(clock and clock.throttled_by))):
-                if self._patience > 0:
-                    self._patience -= self._agree(self._now() - began)
+                if self._retake_time > 0:
+                    self._retake_time -= self._agree(self._now() - began)
                     continue
                 self._is_throttled = True
             if clock:
