@@ -15,7 +15,7 @@ __all__ = ["held_by"]
 # During a move, up to this many bytes of old storage stay allocated, so that new copies do not reuse their addresses.
 _KEPT_BYTES = 64 * 2**20
 # CUDA's allocator keeps blocks over this size in a separate pool, so small spacer allocations do not shift them.
-_LARGE_BLOCK = {"cuda": 2**20}
+_LARGE = {"cuda": 2**20}
 _ALIGNMENT, _MAX_SHIFT = 512, 2 * 2**20
 
 
@@ -89,7 +89,7 @@ def _room_on(device: torch.device, scratch: int) -> float:
 
 def _copy_of(storage: torch.UntypedStorage, rng: random.Random) -> torch.UntypedStorage:
     size = storage.nbytes()
-    if size <= _LARGE_BLOCK.get(storage.device.type, math.inf):
+    if size <= _LARGE.get(storage.device.type, math.inf):
         copy: torch.UntypedStorage = storage.clone()
         return copy
     # The allocator reuses the same few blocks, so the copy starts at a random offset within a larger block.
