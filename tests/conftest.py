@@ -108,19 +108,25 @@ def run(pytester, tmp_path_factory):
 
 
 @pytest.fixture
-def run_once(run, request, tmp_path_factory):
-    """Like `run`, but the tests of a file that give the same arguments share one run, across xdist workers too."""
+def once(request, tmp_path_factory):
+    """Return what `compute()` gives, which the tests of a file share by `key`, across xdist workers too."""
     folder = tmp_path_factory.getbasetemp()
     folder = folder.parent if hasattr(request.config, "workerinput") else folder
 
-    def run_once(*args, **options):
-        file = folder / hashlib.sha256(repr((request.path, args, options)).encode()).hexdigest()
+    def once(key, compute):
+        file = folder / hashlib.sha256(repr((request.path, key)).encode()).hexdigest()
         with FileLock(file.with_suffix(".lock")):
             if not file.exists():
-                file.write_bytes(pickle.dumps(run(*args, **options)))
+                file.write_bytes(pickle.dumps(compute()))
             return pickle.loads(file.read_bytes())
 
-    return run_once
+    return once
+
+
+@pytest.fixture
+def run_once(run, once):
+    """Like `run`, but the tests of a file that give the same arguments share one run."""
+    return lambda *args, **options: once((args, options), lambda: run(*args, **options))
 
 
 @pytest.fixture

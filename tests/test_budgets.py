@@ -1,33 +1,35 @@
+import pytest
+
 from pytest_accelbench.collection.budgets import breaches
 from pytest_accelbench.results import Measurement
 
+pytestmark = pytest.mark.versions
 
-def test_a_breach_fails_the_test_and_keeps_its_row(run):
-    ran = run(
-        """
-        def work(x):
-            spend(0.002)
-            return x @ x
-        def go(accelbench, fn=work): accelbench(fn, torch.ones(64, 64))
-        @pytest.mark.accel_budget(time="2.1ms", peak_memory="16KiB", flops=2 * 64**3, graph_breaks=0, compile_time=0)
-        def test_within(accelbench): go(accelbench)
-        @pytest.mark.accel_budget(time="1ms", peak_memory="8KiB", ops=0)
-        def test_over(accelbench): go(accelbench)
-        @pytest.mark.accel_budget(flops=10**9)
-        def test_unknown(accelbench): go(accelbench, lambda x: spend(0.001) or x + 1)
-        @pytest.mark.accel_budget(time=1)
-        def test_unmeasured(): pass
-        """,
-        "--benchmark-timer=scripted.clock",
-    )
+
+@pytest.fixture
+def ran(run_once, sample):
+    return run_once(sample("budgets"), "--benchmark-timer=scripted.clock")
+
+
+def test_a_breach_fails_the_test_with_each_limit_and_figure(ran):
     ran.fails(
         "test_over",
         "accel_budget: peak_memory is 16 KiB, over the limit of 8 KiB (cpu, fwd, fp32, eager)",
         "time is 2 ms to 2 ms, over the limit of 1 ms",
         "ops is 1, over the limit of 0",
     )
-    ran.fails("test_unknown", "flops is not known").fails("test_unmeasured", "measured nothing")
+
+
+def test_a_row_is_kept_whether_its_budget_is_met_or_exceeded(ran):
     assert [ran.figures(name)["budget"] for name in ("test_within", "test_over")] == ["met", "exceeded"]
+
+
+def test_a_budget_on_an_unknown_figure_fails(ran):
+    ran.fails("test_unknown", "flops is not known")
+
+
+def test_a_budget_on_a_test_that_measures_nothing_fails(ran):
+    ran.fails("test_unmeasured", "measured nothing")
 
 
 def test_a_budget_does_not_pass_with_timing_off(run):

@@ -4,6 +4,8 @@ import torch
 from pytest_accelbench._util import units
 from pytest_accelbench.errors import BadValue
 
+pytestmark = pytest.mark.versions
+
 TEST = "def test_a(precision): pass"
 ABSENT = "cuda:99" if torch.cuda.is_available() else "cuda"
 

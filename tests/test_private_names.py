@@ -13,6 +13,8 @@ from pytest_accelbench._compat import dynamo, inductor
 from pytest_accelbench._compat import torch as torch_private
 from pytest_accelbench.backends import dispatcher
 
+pytestmark = pytest.mark.versions
+
 
 @pytest.mark.parametrize(
     "name",
@@ -152,13 +154,5 @@ def test_new_memory_is_poisoned():
 
 
 @pytest.mark.xla
-def test_torch_xla_has_the_names(pytester):
-    script = """
-        import inspect, re
-        from pytest_accelbench.backends.xla import runtime
-        names = re.findall(r'\\b_XLAC(?:\\.|, ")(\\w+)', inspect.getsource(runtime))
-        assert len(names) > 5 and all(hasattr(runtime._XLAC, name) for name in names), names
-        import torch_xla.distributed.xla_backend as backend
-        assert "self._mesh" in inspect.getsource(backend.ProcessGroupXla)
-    """
-    assert pytester.runpython(pytester.makepyfile(script)).ret == 0
+def test_torch_xla_has_the_names(pytester, sample):
+    assert pytester.runpython(sample("xla_names")).ret == 0

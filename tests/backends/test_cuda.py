@@ -1,18 +1,25 @@
 """The CUDA backend's names and flags, Triton's part in warm-up, and the timers on a real GPU where there is one."""
 
+import dataclasses
 import inspect
 import os
 import subprocess
 import sys
+import types
 from contextlib import ExitStack
 
 import pytest
+import scripted
 import torch
+from scripted import spend
 
 from pytest_accelbench._compat import kernels
 from pytest_accelbench._util import patching
 from pytest_accelbench.backends import cuda, determinism
 from pytest_accelbench.backends.determinism import deterministic, early_variables
+from pytest_accelbench.measure.timing.sampling import sample
+
+pytestmark = pytest.mark.versions
 
 
 @pytest.mark.parametrize(
@@ -56,20 +63,12 @@ def test_only_cublas_needs_its_variable_before_the_first_test():
     assert (early_variables("cuda"), early_variables("cpu")) == ({"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}, {})
 
 
-@pytest.mark.filterwarnings("ignore:Not saving anything")
-@pytest.mark.parametrize(("selected", "value"), [("test_", ":4096:8"), ("test_first", None)])
-def test_a_deterministic_case_has_it_set_before_the_first_test(run, monkeypatch, selected, value):
+@pytest.mark.parametrize(("selected", "count", "value"), [("test_", 2, ":4096:8"), ("test_first", 1, "unset")])
+def test_a_deterministic_case_has_it_set_before_the_first_test(run, sample, monkeypatch, selected, count, value):
     monkeypatch.delenv("CUBLAS_WORKSPACE_CONFIG", raising=False)
     monkeypatch.setitem(determinism._FLAGS, "cpu", {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"})
-    source = f"""
-        import os
-        def test_first():
-            assert os.environ.get("CUBLAS_WORKSPACE_CONFIG") == {value!r}
-        @pytest.mark.accel(deterministic=True)
-        def test_second(device):
-            pass
-    """
-    run(source, "--accel=cpu", "-k", selected).passes(2 if value else 1)
+    monkeypatch.setenv("EXPECTED", value)
+    run(sample("cublas_variable"), "--accel=cpu", "-k", selected).passes(count)
     assert "CUBLAS_WORKSPACE_CONFIG" not in os.environ
 
 
@@ -79,22 +78,24 @@ def test_nvml_and_triton_are_not_imported_ahead_of_need():
     assert ("backends.cuda.nvml" in imported, "pynvml" in imported, "'triton" in imported) == (True, False, False)
 
 
-def test_tritons_autotuning_is_warm_up_and_compile_time(run):
-    pytest.importorskip("triton")
-    run(
-        """
-        import types, triton
-        from triton.runtime.autotuner import Autotuner
-        def test_a(accelbench, monkeypatch):
-            monkeypatch.setattr("pytest_accelbench.measure.compile.warmup.time", types.SimpleNamespace(perf_counter=scripted.clock))
-            kernel = types.SimpleNamespace(fn=test_a, run=lambda *args, **kwargs: None)
-            configs = [triton.Config({"BLOCK": size}) for size in (1, 2)]
-            tuned = Autotuner(kernel, ["n"], configs, ["n"], None, None, do_bench=lambda call, quantiles: spend(1) or [1] * 3)
-            sizes = iter([1, 2])
-            assert accelbench(lambda: tuned.run(next(sizes, 2))).compile_time == pytest.approx(4)
-    """,
-        "--accel=cpu",
-    ).passes(1)
+@pytest.fixture
+def scripted_warm_up(monkeypatch):
+    monkeypatch.setattr(
+        "pytest_accelbench.measure.compile.warmup.time", types.SimpleNamespace(perf_counter=scripted.clock)
+    )
+
+
+@pytest.mark.accel(device="cpu")
+@pytest.mark.usefixtures("scripted_warm_up")
+def test_tritons_autotuning_is_warm_up_and_compile_time(accelbench):
+    triton = pytest.importorskip("triton")
+    from triton.runtime.autotuner import Autotuner
+
+    kernel = types.SimpleNamespace(fn=spend, run=lambda *args, **kwargs: None)
+    configs = [triton.Config({"BLOCK": size}) for size in (1, 2)]
+    tuned = Autotuner(kernel, ["n"], configs, ["n"], None, None, do_bench=lambda call, quantiles: spend(1) or [1] * 3)
+    sizes = iter([1, 2])
+    assert accelbench(lambda: tuned.run(next(sizes, 2))).compile_time == pytest.approx(4)
 
 
 def test_triton_calls_its_hooks_only_to_compile():
@@ -125,34 +126,31 @@ def test_to_import_triton_is_not_to_compile(then, expected):
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == expected
 
 
-def test_inductors_recording_call_is_warm_up(run):
-    run(
-        """
-        import dataclasses, types
-        from pytest_accelbench.measure.timing.sampling import sample
-        from torch._inductor.cudagraph_trees import CUDAGraphTreeManager as Manager
-        def test_a(accelbench, monkeypatch):
-            monkeypatch.setattr("pytest_accelbench.measure.compile.warmup.time", types.SimpleNamespace(perf_counter=scripted.clock))
-            monkeypatch.setattr(Manager, "record_function", lambda: spend(3))
-            calls = []
-            def replayed(x):
-                spend(0.5)
-                calls.append(x.data_ptr())
-                if len(calls) == 2:
-                    Manager.record_function()
-                return x + 1
-            def directed(targets, *settings):
-                targets[0].reallocate()
-                assert "Inductor replays" in targets[0].work().unreplayable
-                return sample(targets, *settings)
-            context = accelbench._context
-            context.coordination = dataclasses.replace(context.coordination, directed=directed)
-            measured = accelbench(replayed, torch.ones(2))
-            assert len(set(calls)) == 1
-            assert (measured.compile_time, measured.peak_memory) == (pytest.approx(3), None)
-    """,
-        "--accel=cpu",
-    ).passes(1)
+@pytest.mark.accel(device="cpu")
+@pytest.mark.usefixtures("scripted_warm_up")
+def test_inductors_recording_call_is_warm_up(accelbench, monkeypatch):
+    from torch._inductor.cudagraph_trees import CUDAGraphTreeManager as Manager
+
+    monkeypatch.setattr(Manager, "record_function", lambda: spend(3))
+    calls = []
+
+    def replayed(x):
+        spend(0.5)
+        calls.append(x.data_ptr())
+        if len(calls) == 2:
+            Manager.record_function()
+        return x + 1
+
+    def directed(targets, *settings):
+        targets[0].reallocate()
+        assert "Inductor replays" in targets[0].work().unreplayable
+        return sample(targets, *settings)
+
+    context = accelbench._context
+    context.coordination = dataclasses.replace(context.coordination, directed=directed)
+    measured = accelbench(replayed, torch.ones(2))
+    assert len(set(calls)) == 1
+    assert (measured.compile_time, measured.peak_memory) == (pytest.approx(3), None)
 
 
 def test_cudas_flags_are_set_and_put_back(monkeypatch):
@@ -170,14 +168,8 @@ def test_cudas_flags_are_set_and_put_back(monkeypatch):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 @pytest.mark.parametrize("timer", ["events", "cudagraph", "wall"])
-def test_every_timer_and_mode_on_a_real_gpu(run, timer):
-    source = """
-        @pytest.mark.accel(mode=["fwd", "bwd", "fwd_bwd"])
-        def test_a(accelbench):
-            measured = accelbench(torch.nn.Linear(4096, 4096), torch.randn(4096, 4096))
-            assert measured.peak_memory and measured.tflops < 10_000
-    """
-    run(source, "--accel=cuda", f"--accel-timer={timer}", "--accel-verify", fresh=True).passes(3)
+def test_every_timer_and_mode_on_a_real_gpu(run, timer, sample):
+    run(sample("real_gpu"), "--accel=cuda", f"--accel-timer={timer}", "--accel-verify", fresh=True).passes(3)
 
 
 def test_a_gpu_that_torch_cannot_use_is_a_mismatch(monkeypatch, tmp_path):

@@ -11,6 +11,8 @@ from pytest_accelbench.backends.work import Clock
 from pytest_accelbench.measure.timing.throttling import ClockWatch
 from pytest_accelbench.results import Measurement
 
+pytestmark = pytest.mark.versions
+
 FAST, SLOW = Clock(1980), Clock(990, ("temperature",))
 
 

@@ -12,6 +12,8 @@ import torch
 from pytest_accelbench.backends.work import Work
 from pytest_accelbench.errors import Unsupported
 
+pytestmark = pytest.mark.versions
+
 MS = 1e-3
 ON_THE_STAND_IN = "-p", "fakecuda", "--accel=fakecuda"
 
@@ -170,111 +172,46 @@ def test_a_graph_has_a_side_streams_work_or_is_refused(gpu, forks, joins):
             timer_of("cudagraph", call)
 
 
-def test_what_a_graph_cannot_replay_is_skipped_with_the_reason(run):
-    source = """
-        import fakecuda
-        from torch.nn.parallel import DistributedDataParallel
-        class Layer(torch.nn.Linear):
-            def forward(self, x):
-                fakecuda.driver.launch(1e-3)
-                return super().forward(x)
-        x = torch.ones(2, 2)
-        training = pytest.mark.accel(mode="fwd_bwd")
-        def test_setup(accelbench): accelbench.using(setup=lambda: ((x,), {}))(Layer(2, 2))
-        def test_item(accelbench): accelbench(lambda: fakecuda.driver.item())
-        @training
-        def test_adamw(accelbench): accelbench.using(optimizer=torch.optim.AdamW)(Layer(2, 2), x)
-        @training
-        def test_sgd(accelbench):
-            assert accelbench.using(optimizer=torch.optim.SGD)(Layer(2, 2), x).median == pytest.approx(1e-3)
-        @training
-        def test_ddp(accelbench, process_group):
-            accelbench(DistributedDataParallel(Layer(2, 2)), x)
-        def test_compared(accelbench):
-            launch, item = lambda: fakecuda.driver.launch(1e-3), lambda: fakecuda.driver.item()
-            assert list(accelbench.using(check=False).compare({"waits": item, "queues": launch})) == ["queues"]
-    """
-    ran = run(source, *ON_THE_STAND_IN, "--accel-timer=cudagraph")
-    reasons = {name.partition("[")[0]: text for name, (outcome, text) in ran.tests.items() if outcome == "skipped"}
-    wanted = {
-        "test_setup": "setup=",
-        "test_item": ".item()",
-        "test_adamw": "capturable=True",
-        "test_ddp": "Distributed",
-    }
-    assert (ran.status, reasons.keys()) == (0, wanted.keys()), ran.output
-    assert all(phrase in reasons[name] for name, phrase in wanted.items()), reasons
-    assert "::waits was skipped: The cudagraph timer cannot" in ran.prose
+@pytest.fixture
+def replayed(run_once, sample):
+    return run_once(sample("graph_replay"), *ON_THE_STAND_IN, "--accel-timer=cudagraph")
 
 
-def test_a_captured_backward_has_no_node_from_another_stream(run):
-    source = """
-        import collections, fakecuda
-        def nodes(node):
-            return [node, *(each for child, _ in node.next_functions if child for each in nodes(child))]
-        @pytest.mark.accel(mode=["bwd", "fwd_bwd"])
-        @pytest.mark.parametrize("changes", [False, True])
-        @pytest.mark.parametrize("holder", [list, lambda items: collections.UserDict(enumerate(items))])
-        def test_a(accelbench, changes, holder):
-            def call(batch, layer):
-                gpu, x = fakecuda.driver, batch[0]
-                output = layer(x.mul_(2) if changes else x)
-                output.register_hook(lambda _: gpu.launch(1e-3))
-                for node in nodes(output.grad_fn):  # Backward runs each on the stream on which it was made.
-                    gpu.current_stream().wait_stream(node.metadata.setdefault("stream", gpu.current_stream()))
-                return output
-            assert accelbench(call, holder([torch.ones(2, 2)]), torch.nn.Linear(2, 2)).median == pytest.approx(1e-3)
-    """
-    run(source, *ON_THE_STAND_IN, "--accel-timer=cudagraph").passes(8)
+@pytest.mark.parametrize(
+    ("name", "phrase"),
+    [
+        ("test_setup", "setup="),
+        ("test_item", ".item()"),
+        ("test_adamw", "capturable=True"),
+        ("test_ddp", "Distributed"),
+    ],
+)
+def test_what_a_graph_cannot_replay_is_skipped_with_the_reason(replayed, name, phrase):
+    replayed.skipped(name, phrase)
+    assert replayed.status == 0, replayed.output
 
 
-def test_ranks_that_meet_before_each_call_are_skipped_and_a_lone_call_is_timed(run):
-    source = """
-        import dataclasses, fakecuda
-        @pytest.mark.accel(mode=["fwd", "bwd"])
-        def test_a(accelbench):
-            context = accelbench._context
-            context.coordination = dataclasses.replace(context.coordination, slowest=float)
-            accelbench(lambda x: fakecuda.driver.launch(1e-3) or x * 2, torch.ones(2))
-    """
-    (forward, _), (backward, reason) = run(source, *ON_THE_STAND_IN, "--accel-timer=cudagraph").tests.values()
+def test_a_graph_replays_a_step_of_sgd(replayed):
+    replayed.passed("test_sgd")
+
+
+def test_a_comparison_goes_on_without_what_a_graph_cannot_replay(replayed):
+    assert "::waits was skipped: The cudagraph timer cannot" in replayed.passed("test_compared").prose
+
+
+def test_a_captured_backward_has_no_node_from_another_stream(run, sample):
+    run(sample("graph_backward"), *ON_THE_STAND_IN, "--accel-timer=cudagraph").passes(8)
+
+
+def test_ranks_that_meet_before_each_call_are_skipped_and_a_lone_call_is_timed(run, sample):
+    ran = run(sample("graph_on_ranks"), *ON_THE_STAND_IN, "--accel-timer=cudagraph")
+    (forward, _), (backward, reason) = ran.tests.values()
     assert (forward, backward, "ranks meet on the host" in reason) == ("passed", "skipped", True)
 
 
-def test_the_events_timer_keeps_its_flags_when_the_gate_moves_the_inputs(run):
-    source = """
-        import dataclasses, fakecuda
-        from pytest_accelbench.measure.timing.sampling import sample
-        def directed(targets, *settings):
-            timings = sample(targets, *settings)
-            targets[0].reallocate()
-            return timings
-        def test_a(accelbench):
-            context = accelbench._context
-            context.coordination = dataclasses.replace(context.coordination, directed=directed)
-            assert "host-bound" in accelbench(lambda: fakecuda.driver.launch(1e-3, on_host=2e-3)).flags
-    """
-    run(source, *ON_THE_STAND_IN).passes(1)
+def test_the_events_timer_keeps_its_flags_when_the_gate_moves_the_inputs(run, sample):
+    run(sample("moved_inputs"), *ON_THE_STAND_IN).passes(1)
 
 
-def test_results_are_read_once_another_stream_has_written_them(run):
-    source = """
-        import fakecuda
-        @pytest.mark.accel(mode=["fwd", "fwd_bwd"])
-        def test_a(accelbench, monkeypatch):
-            pending = []
-            def late(value):
-                fakecuda.driver.launch(1e-3)
-                pending.append(((result := torch.zeros_like(value)).numpy(), value.numpy()))
-                return result
-            def wait(self, results=None):
-                fakecuda.driver.synchronize()
-                while pending:
-                    result, value = pending.pop()
-                    result[:] = value
-            monkeypatch.setattr(fakecuda.Backend, "wait", wait)
-            class Negate(torch.autograd.Function):
-                forward = backward = staticmethod(lambda ctx, x: late(-x.detach()))
-            accelbench.using(reference=torch.neg)(Negate.apply, torch.randn(8))
-    """
-    run(source, *ON_THE_STAND_IN).passes(2)
+def test_results_are_read_once_another_stream_has_written_them(run, sample):
+    run(sample("late_results"), *ON_THE_STAND_IN).passes(2)

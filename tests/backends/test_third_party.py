@@ -1,56 +1,38 @@
 """A device that torch knows, and that the plugin has no code for."""
 
+import pytest
+from nested import inner_tests
 
-def test_it_is_found_waited_for_and_counted(run, fakedev):
-    ran = run(
-        """
-        import fakedev, pytest_accelbench
-        fakedev.module.clock = scripted.clock
-        fakedev.module.spin = lambda: spend(max(0, fakedev.module.busy_until - scripted.now))
-        pytest_accelbench.register_deterministic_backend("fakedev", {"torch.fakedev.flag": "on"})
-        pytestmark = pytest.mark.benchmark(timer=scripted.clock)
-        def slow(fn): return lambda *args: fakedev.occupy(0.02) or fn(*args)
-        @pytest.mark.accel(mode=["fwd", "fwd_bwd"])
-        def test_waits(accelbench, device):
-            measured = accelbench.using(reference=torch.matmul)(slow(torch.mm), torch.randn(4, 4), torch.randn(4, 4))
-            assert measured.median == pytest.approx(0.02) and measured.output.device == device
-            assert measured.peak_memory is None and measured.counts.fallbacks is None
-        def test_transfers(accelbench, accel_metrics, device):
-            with accel_metrics.record() as seen:
-                torch.ones(8).to(device).sum().item()
-            seen.assert_transfers(to_device=32, to_host=4, to_device_count=1)
-            with pytest.raises(AssertionError, match="bytes to_device: expected at most 31, got 32"):
-                seen.assert_transfers(to_device=31)
-            with pytest.raises(AssertionError, match="fakedev cannot report host fallbacks"):
-                seen.assert_no_fallbacks()
-            assert accelbench(slow(lambda x: (x + x).cpu()), torch.ones(4)).counts.bytes_to_host == 16
-        @pytest.mark.accel(deterministic=True)
-        def test_flag(device): assert torch.fakedev.flag == "on"
-        def test_flag_is_back(): assert torch.fakedev.flag == "off" and torch.fakedev.emptied
-        def test_on_the_host(accelbench): accelbench(slow(lambda x: (x.cpu() * 2).to(x.device)), torch.ones(2))
-        class TestCpuCase:
-            @pytest.mark.parametrize("device", ["cpu"])
-            def test_not_waited_for(self, accelbench, device):
-                x = torch.ones(2).to("fakedev")
-                accelbench(lambda: x + x)
-        def test_memory(accelbench):
-            def fill(x):
-                if not x.is_cpu: raise torch.OutOfMemoryError("no room")
-                return x
-            accelbench(fill, torch.ones(1))
-        """,
-        *fakedev[:2],
-        fakedev[3],
-        "--accel-verify",
-        fresh=True,
-    )
-    ran.fails("test_on_the_host", "ran on cpu, but this case is on fakedev")
-    ran.fails("test_not_waited_for", "ran on fakedev:0, but this case is on cpu")
-    ran.fails("test_memory", "Out of memory on fakedev")
-    assert list(ran.outcomes().values()).count("passed") == 5, ran.output
+FAILURES = {
+    "test_on_the_host": "ran on cpu, but this case is on fakedev",
+    "test_not_waited_for": "ran on fakedev:0, but this case is on cpu",
+    "test_memory": "Out of memory on fakedev",
+}
+
+
+@pytest.fixture
+def ran(run_once, sample, fakedev):
+    flags = [flag for flag in fakedev if flag != "--accel=fakedev"]
+    return run_once(sample("third_party"), *flags, "--accel-verify", fresh=True)
+
+
+@pytest.mark.parametrize("name", inner_tests(__file__, "third_party", but=FAILURES))
+def test_it_is_found_waited_for_and_counted(ran, name):
+    ran.passed(name)
+
+
+@pytest.mark.parametrize("name", FAILURES)
+def test_a_case_that_goes_wrong_fails_with_the_cause(ran, name):
+    ran.fails(name, FAILURES[name])
+
+
+def test_its_rows_have_its_name_and_the_full_size(ran):
     figures = ran.figures("test_waits[fakedev-fwd-fp32-eager]")
     assert (figures["device_name"], figures["size"]) == ("Fake Device 9000", "full")
-    assert figures["checked"] == ["the reference", "its eager run on cpu"]
+
+
+def test_its_results_are_checked_against_the_cpu(ran):
+    assert ran.figures("test_waits[fakedev-fwd-fp32-eager]")["checked"] == ["the reference", "its eager run on cpu"]
 
 
 def test_a_device_that_cannot_wait_is_an_error(run, fakedev, monkeypatch):

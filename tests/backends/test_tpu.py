@@ -13,6 +13,8 @@ from pytest_accelbench.backends.registry import Registry
 from pytest_accelbench.backends.xla.backend import XlaBackend
 from pytest_accelbench.call.seeding import seeded
 
+pytestmark = pytest.mark.versions
+
 
 @pytest.fixture
 def host(tmp_path, monkeypatch):

@@ -1,108 +1,53 @@
 import pytest
+from nested import inner_tests
 
 pytestmark = pytest.mark.xla
 
 
-def test_timing_on_xla_beside_the_cpu(run, pytester):
-    ran = run(
-        """
-        import itertools, os, threading
-        @pytest.mark.accel(mode=["bwd", "fwd_bwd"])
-        def test_backward(accelbench, device):
-            measured = accelbench.using(reference=torch.matmul)(torch.mm, torch.randn(8, 8), torch.randn(8, 8))
-            assert len(measured.grads) == 2 and measured.output.device == device
-        @pytest.mark.accel(device="xla")
-        class TestXla:
-            def test_each_call_runs_its_own_graph(self, accelbench, accel_metrics):
-                calls = itertools.count()
-                measured = accelbench(lambda x: (next(calls), x @ x)[1], torch.randn(16, 16))
-                accel_metrics.assert_metric("ExecuteTime", of="count", at_least=next(calls) - 1)  # Bar the census.
-                assert measured.counts.graphs == 1 and measured.counts.collectives == 0
-            def test_the_graph_log_stays_out_of_timed_work(self, accelbench, accel_metrics):
-                measured = accelbench(torch.cos, torch.randn(4))
-                with pytest.raises(AssertionError, match=r"the program of \\d+ of \\d+ executed graphs is not known"):
-                    accel_metrics.assert_collectives(all_reduce=0)
-            @pytest.mark.parametrize("hit", [False, True])
-            def test_compile_time(self, accelbench, hit):
-                assert (accelbench(torch.tanh, torch.randn(5, 7)).compile_time is None) == hit
-            @pytest.mark.accel(mode="fwd_bwd", compile=["eager", "default"])
-            def test_training(self, accelbench):
-                accelbench.using(optimizer=torch.optim.Adam)(torch.nn.Linear(4, 4), torch.randn(2, 4))
-            @pytest.mark.accel(compile=["eager", "default"])
-            def test_state_is_restored_and_checked(self, accelbench):
-                def step(cache, x):
-                    cache["keys"] = torch.cat([cache["keys"], x])
-                    return cache["keys"] * cache["scale"].add_(1)
-                cache = {"keys": torch.ones(1), "scale": torch.ones(1)}
-                assert accelbench.using(reference=step)(step, cache, torch.ones(1)).output.tolist() == [2, 2]
-            def test_dropout(self, accelbench):
-                accelbench.using(reference=torch.nn.functional.dropout)(torch.nn.functional.dropout, torch.ones(64))
-            def test_remembered(self, accelbench):
-                kept = {}
-                accelbench.using(reference=torch.neg)(lambda x: kept.setdefault(0, x * 1).neg(), torch.randn(33))
-            def test_counts(self, accelbench):
-                counts = accelbench(lambda x: x * x.float().sum().item(), torch.randn(4)).counts
-                assert (counts.graphs, counts.graph_breaks, counts.bytes_to_host, counts.fallbacks) == (2, 1, 4, 0)
-            def test_in_place(self, accelbench, device):
-                x = torch.ones(2, dtype=torch.bfloat16).to(device)
-                assert accelbench(lambda x: x.mul_(2), x).output.tolist() == [2, 2] and x.tolist() == [1, 1]
-            @pytest.fixture(scope="class")
-            def pending(self): return torch.ones(2).to("xla") * 3
-            def test_leaves_a_shared_fixture_pending(self, device, pending): pass
-            def test_finds_it_whole(self, device, pending): assert pending.tolist() == [3, 3]
-            @pytest.mark.parametrize("device", ["xla:1"])
-            def test_another_index(self, accelbench, accel_metrics, device):
-                measured = accelbench(torch.neg, torch.ones(2))
-                assert str(measured.output.device) == device
-                accel_metrics.assert_metric("ExecuteTime", of="count", at_least=len(measured.samples) + 2)
-            @pytest.mark.accel(precision="fp32")
-            class TestPeakMemory:
-                @pytest.mark.accel(compile=["eager", "default"])
-                @pytest.mark.parametrize("hit", [False, True])
-                def test_the_output_and_not_the_inputs(self, accelbench, hit):
-                    assert accelbench(torch.mm, torch.randn(32, 64), torch.randn(64, 16)).peak_memory == 32 * 16 * 4
-                def test_a_temporary(self, accelbench):
-                    inputs = torch.randn(32, 64), torch.randn(64, 128), torch.randn(128, 16)
-                    assert accelbench(lambda a, b, c: a @ b @ c, *inputs).peak_memory == (32 * 128 + 32 * 16) * 4
-                @pytest.mark.accel(mode="bwd")
-                def test_a_gradient(self, accelbench): assert accelbench(torch.sin, torch.ones(100)).peak_memory == 400
-                def test_an_overwritten_input(self, accelbench):
-                    assert accelbench(lambda x: x.add_(2), torch.ones(100)).peak_memory == 0
-                def test_several_graphs(self, accelbench):
-                    assert accelbench(lambda x: x * x.sum().item(), torch.ones(100)).peak_memory is None
-                def test_an_upload(self, accelbench):
-                    assert accelbench(lambda x: x + torch.ones(100).to(x.device), torch.ones(100)).peak_memory is None
-            def test_dropped(self, accelbench): accelbench(lambda x: (x @ x, None)[1], torch.randn(4, 4))
-            def test_on_the_host(self, accelbench):
-                x = torch.ones(2)
-                accelbench(lambda: x + x)
-            def test_new_shapes(self, accelbench):
-                sizes = itertools.count(1)
-                accelbench.using(setup=lambda: ((torch.ones(next(sizes)),), {}))(torch.neg)
-            def test_memory(self, accelbench): accelbench(lambda x: x.expand(2**22, 2**22) * 2, torch.randn(1))
-            def test_after(self, accelbench): accelbench(torch.sin, torch.randn(4))
-        """,
-        "--accel=cpu,xla",
-        "--accel-profile=profiles",
-        fresh=True,
-    )
-    ran.fails("test_dropped", "executed nothing on xla").fails("test_on_the_host", "ran on cpu")
-    ran.fails("test_new_shapes", "still compiling").fails("test_memory", "Out of memory on xla")
-    ran.fails("test_remembered", "Called again with other values")
-    assert list(ran.outcomes().values()).count("passed") == 28, ran.output
+FAILURES = {
+    "test_dropped": "executed nothing on xla",
+    "test_on_the_host": "ran on cpu",
+    "test_new_shapes": "still compiling",
+    "test_memory": "Out of memory on xla",
+    "test_remembered": "Called again with other values",
+}
+
+
+@pytest.fixture
+def ran(run_once, sample):
+    return run_once(sample("xla_timing"), "--accel=cpu,xla", "--accel-profile=profiles", fresh=True)
+
+
+@pytest.mark.parametrize("name", inner_tests(__file__, "xla_timing", but=FAILURES))
+def test_a_sound_case_passes(ran, name):
+    ran.passed(name)
+
+
+@pytest.mark.parametrize("name", FAILURES)
+def test_a_case_that_goes_wrong_fails_with_the_cause(ran, name):
+    ran.fails(name, FAILURES[name])
+
+
+def test_a_test_that_names_no_device_runs_on_both(ran):
+    ran.passed("test_backward[cpu-bwd-fp32-eager]").passed("test_backward[xla-bwd-amp_bf16-eager]")
+
+
+def test_the_run_says_where_peak_memory_comes_from(ran):
     assert "peak memory is from the compiler's report" in ran.prose
+
+
+def test_training_defaults_to_autocast_and_openxla(ran):
     assert "test_training[xla-fwd_bwd-amp_bf16-openxla]" in ran.rows
-    (hlo,) = (pytester.path / "profiles").glob("test_after*.hlo.txt")
+
+
+def test_a_profile_has_the_program_and_the_metrics(ran):
+    (hlo,) = (ran.folder / "profiles").glob("test_after*.hlo.txt")
     assert "sine(" in hlo.read_text()
     assert "CompileTime" in hlo.with_name(hlo.name.replace("hlo", "metrics")).read_text()
 
 
-def test_an_emulated_tpu_is_called_xla_everywhere(run):
-    source = """
-        @pytest.mark.accel(device="tpu")
-        def test_a(accelbench): accelbench(torch.sin, torch.ones(2))
-    """
-    ran = run(source, "--accel=tpu", "--accel-missing=emulate", "--accel-verify", fresh=True).passes(1)
+def test_an_emulated_tpu_is_called_xla_everywhere(run, sample):
+    ran = run(sample("on_tpu"), "--accel=tpu", "--accel-missing=emulate", "--accel-verify", fresh=True).passes(1)
     figures = ran.figures("test_a[xla-fwd-bf16-eager]")
     assert (figures["device"], figures["emulated"], figures["checked"]) == ("xla", True, ["its eager run on cpu"])
     assert "xla (emulated, in place of an absent tpu)" in ran.prose

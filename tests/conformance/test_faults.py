@@ -8,8 +8,6 @@ from tables import SUITE, checks, having
 
 from pytest_accelbench.conformance import small_gate
 
-pytestmark = pytest.mark.filterwarnings("ignore:Not saving anything")
-
 FETCHES = [f"time agrees with a fetch (wall, {mode})" for mode in ("fwd", "bwd", "fwd_bwd")]
 SETUP, BACKWARD = "queued setup is not timed (wall)", "backward excludes forward (wall)"
 GATE = "the gate is green on identical code and red on more work"
@@ -39,22 +37,39 @@ FAULTS = {
 }
 
 
-@pytest.mark.usefixtures("fakedev")
-def test_each_fault_fails_its_checks(pytester):
-    result = pytester.run(sys.executable, "-m", "faulty", *(f"{fault}={it[0]}" for fault, it in FAULTS.items()))
-    runs = dict(re.findall(r"^FAULT ([^\n]*)(.*?^STATUS \d)", result.stdout.str(), re.MULTILINE | re.DOTALL))
-    assert {fault: having("FAILED", output) for fault, output in runs.items()} == {
-        fault: set(failing) for fault, (_, failing) in FAULTS.items()
-    }
-    assert [fault for fault, output in runs.items() if not output.endswith("STATUS 1")] == ["none"]
+@pytest.fixture
+def runs(fakedev, pytester, once):
+    """The suite's output under each fault, all from one process."""
+    arguments = [f"{fault}={keywords}" for fault, (keywords, _) in FAULTS.items()]
+    output = once("faults", lambda: pytester.run(sys.executable, "-m", "faulty", *arguments).stdout.str())
+    return dict(re.findall(r"^FAULT ([^\n]*)(.*?^STATUS \d)", output, re.MULTILINE | re.DOTALL))
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_fault_fails_its_checks(runs, fault):
+    assert having("FAILED", runs[fault]) == set(FAULTS[fault][1]), runs[fault]
+    assert runs[fault].endswith("STATUS 1") == (fault != "none")
+    if fault != "crashing kernel":
+        assert not any("Error" in figure for _, figure in checks(runs[fault]).values())
+
+
+def test_a_sound_device_passes_all_that_it_has(runs):
     assert "24 passed, 2 lacking, 1 not run." in runs["none"]
     assert having("lacking", runs["none"]) == {"flops (convolution)", "precision takes effect and is put back (tf32)"}
     assert checks(runs["none"])[FETCHES[0]][1].startswith("1 x a fetch")
+
+
+def test_a_wrong_figure_is_shown_beside_the_right_one(runs):
     assert checks(runs["halved peak"])["peak memory"][1].endswith("for a 16 MiB temporary; it should be 16 MiB")
+
+
+def test_a_run_whose_checks_are_all_lacking_fails(runs):
     assert checks(runs["no statistics"]) == {"peak memory": ("lacking", "it has no memory statistics")}
     assert "Nothing was checked, so the run fails." in runs["no statistics"]
-    assert checks(runs.pop("crashing kernel")).popitem()[1][1] == "RuntimeError: an illegal memory access"
-    assert not any("Error" in figure for output in runs.values() for _, figure in checks(output).values())
+
+
+def test_a_kernels_error_is_shown(runs):
+    assert checks(runs["crashing kernel"]).popitem()[1][1] == "RuntimeError: an illegal memory access"
 
 
 RIGHT = ("unchanged", 0.0), ("regressed", 0.2)

@@ -7,8 +7,6 @@ from importlib.util import find_spec
 import pytest
 from tables import SUITE, checks, having
 
-pytestmark = pytest.mark.filterwarnings("ignore:Not saving anything")
-
 TF32 = "precision takes effect and is put back (tf32)"
 # Every pair of the gate is a fresh start on a device with a runtime, and CI has no time for those.
 NO_GATE = "-k", "not test_gate"

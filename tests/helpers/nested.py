@@ -41,17 +41,25 @@ class Ran:
         assert (self.status, list(self.outcomes().values())) == (0, ["passed"] * count), self.output
         return self
 
-    def passed(self, name):
-        """Assert that one inner test passed in each of its cases, whatever the others did."""
+    def _cases(self, name):
         cases = {key: each for key, each in self.tests.items() if name in (key, key.partition("[")[0])}
         assert cases, f"{name} did not run:\n{self.output}"
-        for key, (outcome, text) in cases.items():
+        return cases
+
+    def passed(self, name):
+        """Assert that one inner test passed in each of its cases, whatever the others did."""
+        for key, (outcome, text) in self._cases(name).items():
             assert outcome == "passed", f"{key}: {text}"
         return self
 
+    def skipped(self, name, phrase):
+        ((outcome, text),) = self._cases(name).values()
+        assert outcome == "skipped", self.output
+        assert phrase in text
+        return self
+
     def fails(self, name, *phrases):
-        (outcome, text), *others = [each for key, each in self.tests.items() if name in (key, key.partition("[")[0])]
-        assert not others
+        ((outcome, text),) = self._cases(name).values()
         assert self.status == 1, self.output
         assert outcome in ("failure", "error"), self.output
         for phrase in phrases:

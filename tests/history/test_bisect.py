@@ -4,18 +4,13 @@ import json
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 from pytest_accelbench import cli
 
-TESTS = """
-import sys, pytest, scripted, lib
-pytestmark = pytest.mark.benchmark(timer=scripted.clock)
-@pytest.mark.parametrize("name", ["a", "b"])
-def test_op(benchmark, name):
-    assert benchmark(lib.work, name) == name and "torch" not in sys.modules
-"""
+TESTS = (Path(__file__).parent / "samples" / "two_ops.py").read_text()
 LIB = "import scripted\nCOSTS = {}\ndef work(name):\n    scripted.spend(COSTS[name] / 1000)\n    return name\n"
 
 
@@ -100,7 +95,7 @@ def test_an_uncommitted_benchmark_runs_on_commits_that_are_each_built_once(bisec
     broken, bad = repository.commit(), costs(repository, file="lib.in", a=2, b=3)
     repository.write("lib.py", LIB.format({}))
     repository.write("_version.py", "")
-    repository.write("test_new.py", f"import _version{TESTS}")
+    repository.write("test_new.py", f"import _version\n{TESTS}")
     done = bisect(good, "--", f"--accel-gate-setup=echo >> {tmp_path}/builds; cp lib.in lib.py")
     assert done.returncode == 1, done.out + done.err
     assert [(each["id"], each["commit"]) for each in done.report["culprits"]] == [("test_new.py::test_op[b]", slow)]
@@ -124,6 +119,7 @@ def test_a_benchmark_that_came_with_a_merge_finds_the_commit_on_its_branch(bisec
     assert [(each["commit"], each["merges"]) for each in done.report["culprits"]] == [(slow, [merge])], done.out
 
 
+@pytest.mark.versions
 def test_better_finds_an_improvement(bisect, repository):
     repository.write("test_ops.py", TESTS)
     good, fast = costs(repository, a=4), costs(repository)

@@ -36,6 +36,7 @@ def test_a_few_slow_jobs_are_no_step(slow):
     assert found([2.0 if at in slow else 1.0 for at in range(100)]) == []
 
 
+@pytest.mark.versions
 def test_several_steps_go_either_way():
     steps = found([1.0] * 30 + [1.5] * 30 + [0.8] * 37 + [1.6] * 3, noise=0.02)
     assert [step.at for step in steps] == [30, 60, 97]
@@ -49,6 +50,7 @@ def test_a_slope_is_creep_and_no_commits_fault():
     assert np.mean([each.after / each.before for each in alone]) == pytest.approx(1.2, abs=0.015)
 
 
+@pytest.mark.versions
 def test_small_steps_add_up_to_creep_beside_a_large_one():
     step, creep = found(np.repeat([1, 1.03, 1.03 * 1.3, 1.03**2 * 1.3, 1.03**3 * 1.3], 20), noise=0.003)
     assert (step.at, step.after / step.before) == (40, pytest.approx(1.3, abs=0.01))

@@ -136,6 +136,7 @@ def test_a_jump_at_the_latest_commit_is_named_but_is_no_step_yet(archive):
     assert (shown.steps("commit"), "too recent" in shown.out) == ([(archive.commit(8),)], False)
 
 
+@pytest.mark.versions
 def test_git_orders_the_commits_and_keeps_other_branches_out(archive, repository):
     commits = [repository.commit(f"Change {number}") for number in range(12)]
     repository.git("checkout", "-q", "-b", "side", commits[2])

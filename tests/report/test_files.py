@@ -15,11 +15,7 @@ from pytest_accelbench.report import files, markdown, records
 from pytest_accelbench.report.cells import printable
 from pytest_accelbench.report.runs import read_run
 
-SOURCE = """
-    pytestmark = pytest.mark.benchmark(timer=scripted.clock)
-    def test_a(accelbench): accelbench(lambda x: spend(0.002) or x.sin(), torch.ones(256))
-    def test_b(accelbench): accelbench.compare({"one": lambda: spend(0.002) or 1, "two": lambda: spend(0.001) or 1})
-"""
+SOURCE = Path(__file__).parent / "samples" / "two_cases.py"
 
 
 @pytest.mark.parametrize("how", [[], ["-n2"], ["--accel-isolate"]])
@@ -56,7 +52,7 @@ def test_figures_are_junit_properties(run, pytester, how):
 )
 def test_a_report_is_green_only_if_the_run_was(run, pytester, more, flags, problem):
     pytester.makeini("[pytest]\naccel_report =\n  a.json, a.md\n  a.csv")
-    run(f"{SOURCE}    {more}", *flags)
+    run(SOURCE.read_text() + more, *flags)
     report = json.loads((pytester.path / "a.json").read_text())
     assert (report["passed"], report["problems"]) == (False, [problem])
     assert (pytester.path / "a.md").read_text().startswith("### accelbench: Failed")
@@ -79,7 +75,9 @@ def test_what_cannot_be_written_is_refused_before_the_run(run, pytester, monkeyp
 
 def test_a_path_that_goes_bad_during_the_run_loses_nothing_else(run, pytester):
     ran = run(
-        f"{SOURCE}    def test_c(): open('later', 'w').close()", "--accel-report=later/a.md", "--accel-report=b.md"
+        SOURCE.read_text() + "def test_c(): open('later', 'w').close()",
+        "--accel-report=later/a.md",
+        "--accel-report=b.md",
     )
     assert (ran.status, len(ran.rows)) == (4, 3)
     assert "a.md cannot be written" in ran.output
@@ -132,10 +130,11 @@ def test_an_id_is_text_in_a_spreadsheet(name):
 
 
 @pytest.mark.parametrize(("now", "problems"), [("0.002", []), ("0.004", ["failed: --benchmark-compare-fail"])])
-def test_a_report_is_not_green_when_pytest_benchmarks_own_gate_is_red(run, pytester, now, problems):
+def test_a_report_is_not_green_when_pytest_benchmarks_own_gate_is_red(run, pytester, now, problems, monkeypatch):
     run(SOURCE, "--benchmark-save=before").passes(2)
     flags = "--benchmark-compare", "--benchmark-compare-fail=median:5%", "--benchmark-save=after"
-    ran = run(SOURCE.replace("0.002", now), *flags, "--accel-report=a.json", fresh=True)
+    monkeypatch.setenv("COST", now)
+    ran = run(SOURCE, *flags, "--accel-report=a.json", fresh=True)
     (saved,) = pytester.path.glob(".benchmarks/*/*_after.json")
     assert ran.status == len(problems), ran.output
     for about in json.loads((pytester.path / "a.json").read_text()), json.loads(saved.read_text())["accelbench"]:

@@ -10,6 +10,8 @@ from documents import HOSTILE, entry, save
 from pytest_accelbench import cli
 from pytest_accelbench.report import saved
 
+pytestmark = pytest.mark.versions
+
 SCHEMA_1 = Path(__file__).parent / "data" / "schema-1.json"
 
 
@@ -23,10 +25,7 @@ def report(capsys):
 
 
 def test_our_files_and_pytest_benchmarks_open_in_both_commands(run, pytester):
-    source = """
-        @pytest.mark.benchmark(timer=scripted.clock)
-        def test_a({}): {}
-    """
+    source = "@pytest.mark.benchmark(timer=scripted.clock)\ndef test_a({}): {}"
     run(source.format("accelbench", "accelbench(spend, 0.002)"), "--benchmark-save=ours").passes(1)
     source = source.format("benchmark", "benchmark.pedantic(spend, (0.002,), rounds=3)")
     run(source, "-p", "no:accelbench", "--benchmark-save=plain").passes(1)

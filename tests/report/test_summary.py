@@ -9,21 +9,16 @@ from pytest_accelbench.report import summary
 from pytest_accelbench.report.runs import read_run
 from pytest_accelbench.results import Verdict
 
+pytestmark = pytest.mark.versions
+
 VERDICTS = [verdict.value for verdict in Verdict]
 
-SOURCE = """
-    pytestmark = pytest.mark.benchmark(timer=scripted.clock)
-    @pytest.mark.parametrize("n", [1, 2])
-    def test_ours(accelbench, n):
-        def costing(seconds): return lambda x: spend(seconds) or x.sin()
-        accelbench.using(bytes=10**6).compare({"slow": costing(0.002 * n), "fast": costing(0.001)}, torch.ones(256))
-    def test_plain(benchmark): benchmark.pedantic(spend, (0.003,), rounds=3)
-"""
+
 THEIR_TABLE = "Name (time in"
 
 
-def test_one_table_grouped_by_test_without_empty_columns(run):
-    ran = run(SOURCE).passes(3)
+def test_one_table_grouped_by_test_without_empty_columns(run, sample):
+    ran = run(sample("table")).passes(3)
     lines = [" ".join(line.split()) for line in ran.output.splitlines()]
     start = lines.index("time speedup GB/s peak memory")
     assert lines[start + 1 : start + 8] == [
@@ -39,12 +34,12 @@ def test_one_table_grouped_by_test_without_empty_columns(run):
 
 
 @pytest.mark.parametrize("flag", ["--accel-table", "--benchmark-sort=min", "--benchmark-columns=max"])
-def test_pytest_benchmarks_table_is_one_flag_away(run, flag):
-    assert THEIR_TABLE in run(SOURCE, flag).output
+def test_pytest_benchmarks_table_is_one_flag_away(run, flag, sample):
+    assert THEIR_TABLE in run(sample("table"), flag).output
 
 
-def test_a_plain_suite_keeps_its_table(run):
-    assert THEIR_TABLE in run(SOURCE, "-k", "plain", "--accel-report=plain.csv").output
+def test_a_plain_suite_keeps_its_table(run, sample):
+    assert THEIR_TABLE in run(sample("table"), "-k", "plain", "--accel-report=plain.csv").output
 
 
 def test_warnings_shrink_to_initials_before_a_case_takes_two_lines():

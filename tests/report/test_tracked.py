@@ -5,28 +5,20 @@ import csv
 import json
 
 import pytest
+import torch
 from documents import entry
 
-from pytest_accelbench import cli
+from pytest_accelbench import AccelError, cli
 from pytest_accelbench.errors import BadValue
 from pytest_accelbench.measure.tracking import tracked
 from pytest_accelbench.report import records, sweeps
 from pytest_accelbench.report.runs import CaseResult, read_run
 
-SOURCE = """
-    def test_timed(accelbench):
-        accelbench(spend, 1e-3)
-        accelbench.track("accuracy", torch.tensor(0.875), better="higher")
-    def test_untimed(accelbench): accelbench.track("=size", 12345678, better="lower", unit="B")
-    def test_compared(accelbench):
-        accelbench.track("accuracy", -0.5)
-        accelbench.using(check=False).compare({"a": spend, "b": spend}, 1e-3)
-"""
 FLAGS = "--benchmark-timer=scripted.clock", "-W", "error::pytest_benchmark.logger.PytestBenchmarkWarning"
 
 
-def test_tracked_figures_are_shown_saved_and_reported(run, pytester, capsys):
-    ran = run(SOURCE, *FLAGS, "--benchmark-save=all", "--accel-report=r.csv").passes(3)
+def test_tracked_figures_are_shown_saved_and_reported(run, pytester, capsys, sample):
+    ran = run(sample("tracked"), *FLAGS, "--benchmark-save=all", "--accel-report=r.csv").passes(3)
     assert "12,345,678 B" in ran.output
     assert ran.figures("test_timed")["tracked"]["accuracy"]["value"] == 0.875
     assert not [name for name in ran.rows if "untimed" in name]  # pytest-benchmark gets no made-up time.
@@ -57,23 +49,15 @@ def test_tracked_figures_are_shown_saved_and_reported(run, pytester, capsys):
     )
 
 
-def test_a_run_that_only_tracks_passes_and_is_saved(run, pytester, capsys):
-    run(SOURCE, *FLAGS, "-k", "untimed", "--benchmark-save=only", "--accel-table").passes(1)
+def test_a_run_that_only_tracks_passes_and_is_saved(run, pytester, capsys, sample):
+    run(sample("tracked"), *FLAGS, "-k", "untimed", "--benchmark-save=only", "--accel-table").passes(1)
     (saved,) = pytester.path.glob(".benchmarks/*/*_only.json")
     assert cli.main(["report", str(saved)]) == 0
     assert "Passed: 1 benchmark" in capsys.readouterr().out
 
 
-def test_a_figure_tracked_too_late_to_be_reported_is_refused(run):
-    source = """
-        @pytest.fixture
-        def scores(accelbench):
-            accelbench.track("early", 1)
-            yield
-            accelbench.track("late", 1)
-        def test_it(scores): pass
-        """
-    run(source).fails("test_it", "track('late'): the test has ended")
+def test_a_figure_tracked_too_late_to_be_reported_is_refused(run, sample):
+    run(sample("tracked_late")).fails("test_it", "track('late'): the test has ended")
 
 
 def test_a_row_that_only_tracks_has_its_threads(run, pytester):
@@ -89,9 +73,10 @@ def test_a_name_outside_matplotlibs_font_is_charted_without_a_warning():
     assert "精度 सटीकता" in base64.b64decode(sweeps.chart(sweep).partition(",")[2]).decode()
 
 
-def test_nan_fails_the_test(run):
-    source = "def test_it(accelbench): accelbench.track('loss', torch.tensor(0.0) / 0, better='lower')"
-    run(source).fails("test_it", "track('loss'): the value is NaN")
+def test_nan_is_refused(accelbench):
+    with pytest.raises(AccelError, match=r"track\('loss'\): the value is NaN"):
+        accelbench.track("loss", torch.tensor(0.0) / 0, better="lower")
+    accelbench.track("loss", 0)  # A test that takes the fixture must measure something.
 
 
 @pytest.mark.parametrize(

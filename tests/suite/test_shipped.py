@@ -8,35 +8,37 @@ from pytest_accelbench.suite import ops
 
 OPS = [module.name.removeprefix("test_") for module in pkgutil.iter_modules(ops.__path__) if module.name != "common"]
 SUITE = "--pyargs", "pytest_accelbench.suite"
-# Each op is replaced with one that is 10% off, in its result or only in its gradient.
-WRONG = """
-import os, pytest, torch
-def off(y): return y * 1.1 if os.environ["WRONG"] == "result" else y.detach() + (y - y.detach()) * 1.1
-@pytest.fixture(autouse=True)
-def wrong(request, monkeypatch):
-    name = request.function.__name__.removeprefix("test_")
-    right = getattr(request.module, name)
-    def variant(*args):
-        result = right(*args)
-        return tuple(map(off, result)) if isinstance(result, tuple) else off(result)
-    monkeypatch.setattr(request.module, name, variant)
-"""
+
 SHUFFLE = "import random\ndef pytest_collection_modifyitems(items): random.Random(len(items)).shuffle(items)"
 
 
-@pytest.mark.parametrize(
-    ("wrong", "mode", "phrase"), [("result", "fwd", "output"), ("gradient", "bwd", "the gradient of")]
-)
-def test_a_wrong_variant_of_every_op_is_caught(run, pytester, monkeypatch, wrong, mode, phrase):
-    monkeypatch.setenv("WRONG", wrong)
-    pytester.makepyfile(wrong=WRONG)
-    pytester.syspathinsert()
-    flags = "--accel-precision=fp32,bf16", "--accel-compile=eager", "--benchmark-disable"
-    ran = run(None, "--pyargs", ops.__name__, "-p", "wrong", "-m", mode, *flags)
+@pytest.fixture
+def spoil(pytester, sample, monkeypatch):
+    """Return the flags of a run in which every op is wrong."""
+
+    def spoil(part, factor):
+        monkeypatch.setenv("WRONG", part)
+        monkeypatch.setenv("BY", str(factor))
+        pytester.makepyfile(wrong=sample("wrong_ops").read_text())
+        pytester.syspathinsert()
+        return "-p", "wrong"
+
+    return spoil
+
+
+def test_there_are_twelve_ops():
     assert len(OPS) == 12
-    for name in OPS:
-        for precision in ("fp32", "bf16"):
-            ran.fails(f"test_{name}[cpu-{mode}-{precision}-eager]", f"disagrees with the reference:\n  {phrase}")
+
+
+@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize(
+    ("part", "mode", "phrase"), [("result", "fwd", "output"), ("gradient", "bwd", "the gradient of")]
+)
+def test_a_wrong_variant_of_every_op_is_caught(run_once, spoil, part, mode, phrase, op):
+    flags = "--accel-precision=fp32,bf16", "--accel-compile=eager", "--benchmark-disable"
+    ran = run_once(None, "--pyargs", ops.__name__, *spoil(part, 1.1), "-m", mode, *flags)
+    for precision in ("fp32", "bf16"):
+        ran.fails(f"test_{op}[cpu-{mode}-{precision}-eager]", f"disagrees with the reference:\n  {phrase}")
 
 
 def test_the_eager_suite_passes_and_chunking_saves_memory(run):
@@ -50,13 +52,12 @@ def test_the_right_ops_raise_no_alarm_at_lower_precision(run):
     run(None, "--pyargs", ops.__name__, "-m", "fwd_bwd", *flags).passes(24)
 
 
-def test_kl_divs_gradient_is_checked_in_float16(run, pytester, monkeypatch):
-    monkeypatch.setenv("WRONG", "gradient")
-    pytester.makepyfile(wrong=WRONG.replace("1.1", "1.02"))
-    pytester.syspathinsert()
+def test_kl_divs_gradient_is_checked_in_float16(run, spoil):
     flags = "-m", "bwd", "--accel-precision=amp_fp16", "--accel-compile=eager", "--benchmark-disable"
     run(None, "--pyargs", f"{ops.__name__}.test_kl_div", *flags).passes(1)
-    run(None, "--pyargs", f"{ops.__name__}.test_kl_div", *flags, "-p", "wrong").fails("test_kl_div", "the gradient of")
+    run(None, "--pyargs", f"{ops.__name__}.test_kl_div", *flags, *spoil("gradient", 1.02)).fails(
+        "test_kl_div", "the gradient of"
+    )
 
 
 def test_moco_is_skipped_on_mps(run, pytester):

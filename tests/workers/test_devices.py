@@ -72,12 +72,7 @@ def test_a_gpu_that_is_taken_says_so(monkeypatch):
         pass
 
 
-def test_a_device_without_a_distributed_backend_skips_what_needs_one(run, fakedev):
-    source = """
-        @pytest.mark.spmd
-        def test_sharded(mesh): pass
-        def test_grouped(process_group): pass
-    """
-    ran = run(source, *fakedev, fresh=True)
+def test_a_device_without_a_distributed_backend_skips_what_needs_one(run, sample, fakedev):
+    ran = run(sample("needs_collectives"), *fakedev, fresh=True)
     assert list(ran.outcomes().values()) == ["skipped"] * 2, ran.output
     assert all("no backend for torch.distributed" in why for _, why in ran.tests.values())

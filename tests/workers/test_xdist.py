@@ -12,53 +12,26 @@ from pytest_accelbench.workers.leases import Lease
 
 # Under xdist it warns as it starts, and its workers time plain benchmarks all the same.
 OLD_BENCHMARK = Version(metadata.version("pytest-benchmark")) < Version("5.3")
-SOURCE = """
-    import os
-    pytestmark = pytest.mark.benchmark(timer=scripted.clock)
-    def work(): spend(float(os.environ.get("COST", 0.001)))
-    @pytest.mark.xdist_group("both")
-    @pytest.mark.parametrize("n", range(2))
-    def test_a(accelbench, n): accelbench(work)
-    @pytest.mark.accel_budget(time="1us")
-    def test_budget(accelbench): accelbench(work)
-    def test_other(): pass
-"""
-# Two devices that compute on the host: the hardware that is missing here.
-TWO_DEVICES = """
-    import contextlib, os, torch
-    from pytest_accelbench import Backend
-    class Pair(Backend):
-        exclusive = "EXCLUSIVE" in os.environ
-        def count(self): return 2
-        def wait(self, results=None): pass
-        def peak_memory(self, work): return None
-        @contextlib.contextmanager
-        def opened(self, index):
-            assert "PYTEST_CURRENT_TEST" in os.environ or "PYTEST_XDIST_WORKER" in os.environ
-            self.device, os.environ["LEASED"] = torch.device("cpu"), str(index)
-            yield
-    def pytest_accel_backends():
-        backend = Pair("pair")
-        backend.device_type = "cpu"
-        return [backend]
-"""
+
+
+@pytest.fixture
+def two_devices(pytester, sample):
+    pytester.makeconftest(sample("two_devices").read_text())
 
 
 @pytest.mark.parametrize("dist", ["load", "loadgroup", "loadfile", "loadscope", "worksteal", "each"])
-def test_every_mode_gives_the_serial_runs_ids_and_verdicts(run, dist):
-    serial, spread = run(SOURCE, "--benchmark-only"), run(None, "--benchmark-only", "-n2", f"--dist={dist}")
+def test_every_mode_gives_the_serial_runs_ids_and_verdicts(run, dist, run_once, sample):
+    flags = "--benchmark-only", "-m", "not spmd"
+    serial, spread = run_once(sample("spread"), *flags), run(sample("spread"), *flags, "-n2", f"--dist={dist}")
     assert {name.partition("@")[0]: outcome for name, outcome in spread.outcomes().items()} == serial.outcomes()
     assert {row["fullname"] for row in spread.rows.values()} == {row["fullname"] for row in serial.rows.values()}
     assert spread.fails("test_budget", "over the limit").figures("test_budget")["median"] == pytest.approx(0.001)
     assert "automatically disabled" not in spread.output or OLD_BENCHMARK
 
 
-def test_compare_fail_and_spmd_work_under_xdist(run, monkeypatch):
-    source = (
-        SOURCE
-        + "    @pytest.mark.xdist_group('ranks')\n    @pytest.mark.spmd\n    def test_sharded(accelbench, mesh): accelbench(work)"
-    )
-    run(source, "-k", "test_a", "--benchmark-save=before").passes(2)
+@pytest.mark.versions
+def test_compare_fail_and_spmd_work_under_xdist(run, monkeypatch, sample):
+    run(sample("spread"), "-k", "test_a", "--benchmark-save=before").passes(2)
     monkeypatch.setenv("COST", "0.002")
     compare = "--benchmark-compare", "--benchmark-compare-fail=median:5%"
     ran = run(None, "-n2", "--dist=loadgroup", "-k", "not budget", *compare, fresh=True)
@@ -77,24 +50,10 @@ def test_plain_benchmarks_are_never_passed_untimed(run):
     ]
 
 
-def test_timed_spans_run_alone_on_their_device(run, pytester):
-    pytester.makeconftest(TWO_DEVICES)
+@pytest.mark.usefixtures("two_devices")
+def test_timed_spans_run_alone_on_their_device(run, pytester, sample):
     ran = run(
-        """
-        import os, time
-        def log(kind, start, end):
-            with open("spans", "a") as file: print(os.environ["LEASED"], os.getpid(), kind, start, end, file=file)
-        @pytest.mark.parametrize("n", range(16))
-        def test_a(accelbench, benchmark, n):
-            def work():
-                start = time.monotonic()
-                time.sleep(0.002)
-                log("call", start, time.monotonic())
-            readings = []
-            benchmark._timer = lambda: readings.append(time.monotonic()) or readings[-1]
-            accelbench(work)
-            log("timed", readings[0], readings[-1])
-        """,
+        sample("timed_spans"),
         "--accel=pair",
         "-n4",
     )
@@ -107,20 +66,10 @@ def test_timed_spans_run_alone_on_their_device(run, pytester):
             assert float(other[4]) < float(timed[3]) or float(timed[4]) < float(other[3])
 
 
-def test_auto_is_a_worker_a_device_and_a_replacement_takes_the_freed_one(run, pytester):
-    pytester.makeconftest(TWO_DEVICES)
+@pytest.mark.usefixtures("two_devices")
+def test_auto_is_a_worker_a_device_and_a_replacement_takes_the_freed_one(run, pytester, sample):
     ran = run(
-        """
-        import os, pathlib, time
-        @pytest.mark.parametrize("n", range(12))
-        def test_a(device, worker_id, n):
-            pathlib.Path(f"{worker_id}.lease").write_text(os.environ["LEASED"])
-            if worker_id == "gw0":
-                os._exit(1)
-            deadline = time.monotonic() + 120
-            while not os.path.exists("gw2.lease") and time.monotonic() < deadline:
-                time.sleep(0.05)
-        """,
+        sample("crashing_worker"),
         "--accel=pair",
         "-nauto",
     )
@@ -129,30 +78,23 @@ def test_auto_is_a_worker_a_device_and_a_replacement_takes_the_freed_one(run, py
     assert leases["gw2"] == leases["gw0"] != leases["gw1"]
 
 
-def test_workers_that_keep_their_chips_refuse_a_mixed_selection(run, pytester, monkeypatch):
+@pytest.mark.usefixtures("two_devices")
+def test_workers_that_keep_their_chips_refuse_a_mixed_selection(run, monkeypatch):
     monkeypatch.setenv("EXCLUSIVE", "1")
-    pytester.makeconftest(TWO_DEVICES)
     source = "def test_a(device): pass\n@pytest.mark.spmd\ndef test_b(device): pass"
     run(source, "--accel=pair", "-n1").refuses("-n auto -m 'not spmd'", "--accel=pair -m spmd")
 
 
-def test_a_remote_worker_names_its_own_hardware(run, pytester):
+def test_a_remote_worker_names_its_own_hardware(run, pytester, sample):
     pytester.makeconftest("""
         import os, pytest_accelbench.backends.cpu as cpu
         if "REMOTE" in os.environ:
             cpu.processor_name = lambda: "the remote processor"
     """)
-    server = """
-import execnet.gateway_base, socket
-from execnet.script import socketserver
-socketserver.execmodel = execnet.gateway_base.get_execmodel("main_thread_only" if execnet.__version__ >= "2.1" else "thread")
-listener = socket.create_server(("127.0.0.1", 0))
-print(listener.getsockname()[1], flush=True)
-import os; os.dup2(2, 1)
-socketserver.exec_from_one_connection(listener)
-"""
     environment = {**os.environ, "REMOTE": "1"}
-    with subprocess.Popen([sys.executable, "-c", server], stdout=subprocess.PIPE, env=environment) as process:
+    with subprocess.Popen(
+        [sys.executable, sample("socket_server")], stdout=subprocess.PIPE, env=environment
+    ) as process:
         try:
             gateway = f"socket=127.0.0.1:{int(process.stdout.readline())}//chdir={pytester.path}"
             ran = run("def test_a(accelbench): accelbench(int)", "-d", f"--tx={gateway}", "--benchmark-only")
@@ -162,6 +104,7 @@ socketserver.exec_from_one_connection(listener)
 
 
 @pytest.mark.parametrize(("held", "wanted", "phrase"), [("alone", "shared", "timing"), ("shared", "alone", "using")])
+@pytest.mark.versions
 def test_another_run_waits_and_says_what_for(held, wanted, phrase):
     events, announced = [], threading.Event()
     ours, theirs = Lease(events.append, after=0), Lease(lambda line: (events.append(line), announced.set()), after=0)
@@ -182,17 +125,10 @@ def test_another_run_waits_and_says_what_for(held, wanted, phrase):
     assert f"waiting for cuda-3: another pytest process on this host is {phrase}" in events[0]
 
 
-def test_a_pytest_started_by_a_test_works_under_its_lease(run):
-    run("""
-        import subprocess, sys
-        def test_inner(accelbench): accelbench(int)
-        def test_outer(device): subprocess.run([sys.executable, "-m", "pytest", "-k", "inner"], check=True, timeout=120)
-    """).passes(2)
+def test_a_pytest_started_by_a_test_works_under_its_lease(run, sample):
+    run(sample("inner_pytest")).passes(2)
 
 
-def test_workers_get_the_compiled_cases_together(run):
-    source = """
-        @pytest.mark.accel(mode=["fwd", "bwd"], compile=["eager", "aot_eager"])
-        def test_a(accelbench): accelbench(lambda x: x * 2, torch.ones(2))
-    """
-    assert ["aot_eager" in name for name in run(source, "-n1").passes(4).tests] == [True, True, False, False]
+def test_workers_get_the_compiled_cases_together(run, sample):
+    names = run(sample("eager_and_compiled"), "-n1").passes(4).tests
+    assert ["aot_eager" in name for name in names] == [True, True, False, False]
