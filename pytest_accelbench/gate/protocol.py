@@ -29,13 +29,15 @@ class GatedTest:
 class Loaded:
     """The code that a side, and the Pythons that it started, have loaded."""
 
-    #: From its own tree, by paths from the top.
-    own: frozenset[str] = frozenset()
-    #: From another tree, and from outside every tree. Each maps a file to its module's name, or a library's to "".
+    #: From its own tree, by paths from the top; from another tree; and from outside every tree. Each maps a file to
+    #: its module's name, or a library's to "".
+    own: Mapping[str, str] = field(default_factory=dict)
     foreign: Mapping[str, str] = field(default_factory=dict)
     outside: Mapping[str, str] = field(default_factory=dict)
     #: The paths in its own tree that it looked for and did not find.
     missed: frozenset[str] = frozenset()
+    #: Where in its own tree it failed to find a module, such as `pkg/_C`.
+    not_found: frozenset[str] = frozenset()
     #: It started a Python that we could neither redirect nor observe.
     escaped: bool = False
 

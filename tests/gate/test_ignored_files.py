@@ -1,147 +1,135 @@
 """Git-ignored files that only the working tree has, and whatever is built at run time."""
 
+import glob
+import os
+import shutil
 import sys
+import time
 
 import pytest
+from two_trees import two_trees
 
 from pytest_accelbench.errors import CannotCompare
-from pytest_accelbench.gate.checkout.changes import Changes
 from pytest_accelbench.gate.checkout.ignored import IgnoredFiles
-from pytest_accelbench.gate.checkout.trees import Tree
+from pytest_accelbench.gate.checkout.provenance import FilesCopied, Provenance
+from pytest_accelbench.gate.protocol import BASE, HEAD, Loaded
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which files are opened")
+FILES = dict.fromkeys(("pkg/__init__.py", "pkg/core.py", "pkg/unused.py", "tools/generate.py", "schemas/op.json"), "")
+IMPORTED = {"pkg/__init__.py", "pkg/core.py"}
+EXTENSION = "pkg/_C.cpython-311.so"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which files are opened")
-def test_what_the_change_cannot_have_made_is_lent(project):
-    project.write(".gitignore", "_version.py\ndata/\nlisted/\nflag\n_new.py\nstdout\nstderr\nrunpytest*")
-    project.write("_version.py", "version = '1.0'")
-    project.write("data/rows.bin", "rows")
-    project.write("listed/one.bin", "")
-    project.write("flag", "")
+@on_linux
+def test_the_base_is_given_what_the_working_tree_uses(project, sample):
+    ignored = "_version.py", "data/rows.bin", "flag", "listed/one.bin"
+    for name in ignored:
+        project.write(name, "")
+    project.write(".git/info/exclude", "\n".join(ignored))
     project.write("conftest.py", "import _version")
     project.costs(a=1)
-    project.tests(
-        more="""
-        def test_skips_without_its_data(benchmark):
-            import os, subprocess
-            if subprocess.run(["cat", "data/rows.bin"], capture_output=True).returncode: pytest.skip("no data")
-            benchmark(lib.work, "a")
-        def test_only_looks(benchmark):
-            import glob, os
-            costs = [0.001] * (1 + len(glob.glob("listed/*")) + os.path.exists("flag"))
-            benchmark(lambda: scripted.spend(sum(costs)))
-    """
-    )
+    shutil.copy(sample("ignored_data"), project.path / "test_it.py")
     project.commit()
     project.costs(a=2)
-    project.write("_new.c", "int added;")
-    project.write("_new.py", "")
-    project.write("conftest.py", "import _version, _new")
     ran = project.gate(fresh=True)
-    assert ran.verdicts == {
-        "test_op[a]": "regressed",
-        "test_skips_without_its_data": "regressed",
-        "test_only_looks": "unchanged",
-    }, ran.output
-    assert (
-        "git-ignored files copied to the base (their sources are unchanged): _version.py, data/rows.bin, flag, listed/one.bin"
-        in ran.prose
-    )
+    assert ran.verdicts == {"test_skips_without_its_data": "regressed", "test_only_looks": "unchanged"}, ran.output
+    assert f"copied to the base (their sources are unchanged): {', '.join(ignored)}" in ran.prose
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which files are opened")
-def test_a_listed_folder_is_lent_where_the_processes_alternate(project):
-    conftest = """
-        from pytest_accelbench.backends.cpu import CpuBackend
-        def pytest_accel_backends():
-            chip = CpuBackend("chip")
-            chip.device_type, chip.exclusive = "cpu", True
-            return [chip]
-    """
-    source = """
-        import glob, pytest, scripted
-        @pytest.mark.benchmark(timer=scripted.clock)
-        def test_only_looks(accelbench):
-            cost = 0.001 * (1 + len(glob.glob("listed/*")))
-            accelbench(lambda: scripted.spend(cost))
-    """
-    project.write(".gitignore", "listed/\nunused/\nstdout\nstderr\nrunpytest*")
-    project.write("listed/one.bin", "")
-    project.write("unused/two.bin", "")
-    project.write("conftest.py", conftest)
-    project.write("test_it.py", source)
-    project.commit()
-    ran = project.gate("--accel=chip", fresh=True)
-    assert list(ran.verdicts.values()) == ["unchanged"], ran.output
-    assert "are unchanged): listed/one.bin" in ran.prose
-    assert "two.bin" not in ran.output
+@on_linux
+def test_a_folder_that_a_test_lists_is_copied_and_one_that_collection_lists_is_not(tmp_path):
+    changes = two_trees(tmp_path, FILES, {}, ["listed/one.bin", "unused/two.bin"])
+    provenance = Provenance(changes, changes.head.path)
+    os.listdir(changes.head.path / "unused")
+    provenance.note_opens()
+    glob.glob(f"{changes.head.path}/listed/*")
+    provenance.note_opens(after_tests=True)
+    with pytest.raises(FilesCopied):
+        provenance.check()
+    provenance.stop_watching()
+    assert provenance.copied == ["listed/one.bin"]
 
 
 @pytest.mark.parametrize(
-    ("ignored", "changed", "copied"),
+    ("ignored", "changed"),
     [
-        ("pkg/_C.cpython-311.so", "pkg/core.py", True),
-        ("pkg/_C.cpython-311.so", "pkg/unused.py", True),
-        ("pkg/_C.cpython-311.so", "README.md", True),
-        ("pkg/_C.cpython-311.so", "csrc/kernel.h", False),
-        ("pkg/_C.cpython-311.so", "setup.py", False),
-        ("pkg/_version.py", "setup.py", True),
-        ("pkg/schema_pb2.py", "schema.proto", False),
-        ("pkg/table.py", "tools/generate.py", False),
-        ("pkg/table.py", "tools/rules.py", False),
-        ("pkg/table.py", "schemas/op.json", False),
-        ("pkg/table.py", "pkg/unused.py", True),
-        ("weights.bin", "csrc/kernel.h", True),
+        (EXTENSION, "pkg/core.py"),
+        (EXTENSION, "pkg/unused.py"),
+        (EXTENSION, "pkg/core.pyi"),
+        (EXTENSION, "README.md"),
+        (EXTENSION, "docs/conf.py"),
+        (EXTENSION, ".github/workflows/ci.yml"),
+        (EXTENSION, "tests/test_core.py"),
+        (EXTENSION, "gate.html"),
+        ("pkg/_version.py", "setup.py"),
+        ("pkg/table.py", "pkg/core.py"),
+        ("weights.bin", "tests/conftest.py"),
     ],
 )
-def test_what_may_have_made_a_file(tmp_path, ignored, changed, copied):
-    files = {
-        "pkg/core.py": "from . import _C, _version, schema_pb2, table\nopen('weights.bin')",
-        "tools/generate.py": "import rules\nglob('schemas/*')\nopen('pkg/table.py', 'w')",
-        "setup.py": "Extension('pkg._C')",
-    }
-    files.setdefault(changed, "")
-    for side, more in (("base", {}), ("head", {changed: files[changed] + "\n# changed", ignored: "built"})):
-        for name, text in {**files, **more}.items():
-            (tmp_path / side / name).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / side / name).write_text(text)
-    base, head = (Tree(tmp_path / side, side, frozenset(files), is_ours=side == "base") for side in ("base", "head"))
-    ignored_files = IgnoredFiles(Changes(base, head))
-    if copied:
-        assert ignored_files.copy({ignored}, {"pkg/core.py"})
-    else:
-        with pytest.raises(CannotCompare, match=f"made from {changed}.*--accel-gate-setup"):
-            ignored_files.copy({ignored}, {"pkg/core.py"})
-    assert (base.path / ignored).exists() == copied
+def test_a_file_is_copied_after_a_change_that_cannot_have_built_it(tmp_path, ignored, changed):
+    changes = two_trees(tmp_path, FILES, {changed: "changed"}, [ignored])
+    assert IgnoredFiles(changes).copy({ignored}, IMPORTED, lambda name: True)
+    assert (changes.base.path / ignored).read_text() == "built"
 
 
-BUILDS = """
-    import os, pathlib, tempfile, pytest, scripted, lib
-    FOLDERS = {
-        "temporary": tempfile.gettempdir(),
-        "home": os.path.expanduser("~/.cache"),
-        "dot_folder": os.path.expanduser("~/.lib"),
-        "extensions": os.environ["TORCH_EXTENSIONS_DIR"],
-        "in_place": pathlib.Path(__file__).parent / ".built",
-    }
-    @pytest.mark.benchmark(timer=scripted.clock)
-    @pytest.mark.parametrize("where", FOLDERS)
-    def test_built(benchmark, where):
-        cached = pathlib.Path(FOLDERS[where], "kernel")
-        if not cached.exists():
-            cached.parent.mkdir(parents=True, exist_ok=True)
-            cached.write_text(str(lib.COSTS["a"]))
-        cost = float(cached.read_text())
-        benchmark(lambda: scripted.spend(cost))
-    def test_tag(benchmark):
-        with open(os.environ["TAGS"], "a") as tags: print(os.environ["TORCH_COMPILE_CACHE_KEY_TAG"], file=tags)
-        pytest.skip()
-"""
+@pytest.mark.parametrize(
+    ("ignored", "changed"),
+    [
+        (EXTENSION, "csrc/kernel.h"),
+        (EXTENSION, "pkg/csrc/kernel.cpp"),
+        (EXTENSION, "setup.py"),
+        (EXTENSION, "tools/generate.py"),
+        (EXTENSION, "schemas/op.json"),
+        (EXTENSION, ".cargo/config.toml"),
+        (EXTENSION, "pkg/BUILD"),
+        ("pkg/unused.cpython-311.so", "pkg/unused.py"),
+        ("pkg/schema_pb2.py", "schema.proto"),
+        ("pkg/table.py", "tools/generate.py"),
+        ("pkg/table.py", "pkg/unused.py"),
+        ("weights.bin", "csrc/kernel.h"),
+    ],
+)
+def test_a_file_is_refused_after_any_other_change(tmp_path, ignored, changed):
+    changes = two_trees(tmp_path, FILES, {changed: "changed"}, [ignored])
+    with pytest.raises(CannotCompare, match=f"{ignored} .may have been built from {changed}.*--accel-gate-setup"):
+        IgnoredFiles(changes).copy({ignored}, IMPORTED, lambda name: True)
+    assert not (changes.base.path / ignored).exists()
 
 
-def test_what_is_built_at_run_time_stays_with_its_side(project, tmp_path, monkeypatch):
+def test_a_deleted_module_has_built_nothing(tmp_path):
+    changes = two_trees(tmp_path, FILES, {"pkg/unused.py": None}, ["weights.bin"])
+    assert IgnoredFiles(changes).copy({"weights.bin"}, IMPORTED, lambda name: True)
+
+
+def test_a_directory_of_the_users_is_not_written_to(tmp_path):
+    changes = two_trees(tmp_path, FILES, {}, ["pkg/_version.py"], is_ours=False)
+    with pytest.raises(CannotCompare, match="does not write to your own directory"):
+        IgnoredFiles(changes).copy({"pkg/_version.py"}, IMPORTED, lambda name: True)
+
+
+def test_what_the_run_or_pytest_wrote_is_not_copied(tmp_path):
+    names = ["written.bin", ".pytest_cache/v/cache/lastfailed"]
+    changes = two_trees(tmp_path, FILES, {}, names)
+    os.utime(changes.head.path / "written.bin", (time.time() + 60,) * 2)
+    assert not IgnoredFiles(changes).copy(names, IMPORTED, lambda name: True)
+
+
+def test_a_module_that_comes_with_the_change_is_refused_only_once_the_base_looks_for_it(tmp_path):
+    changes = two_trees(tmp_path, FILES, {"csrc/kernel.c": ""}, [EXTENSION])
+    provenance = Provenance(changes, changes.head.path)
+    provenance.stop_watching()
+    provenance.add(HEAD, Loaded(own={EXTENSION: "pkg._C"}))
+    provenance.add(BASE, Loaded(not_found=frozenset({"pandas"})))
+    provenance.check()
+    provenance.add(BASE, Loaded(not_found=frozenset({"pkg/_C"})))
+    with pytest.raises(CannotCompare, match="csrc/kernel"):
+        provenance.check()
+
+
+def test_what_is_built_at_run_time_stays_with_its_side(project, sample, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "extensions"))
     monkeypatch.setenv("TAGS", str(tmp_path / "tags"))
-    project.write("test_it.py", BUILDS)
+    shutil.copy(sample("builds_at_run_time"), project.path / "test_it.py")
     project.costs(a=1)
     project.commit()
     project.costs(a=2)

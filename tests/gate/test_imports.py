@@ -148,13 +148,13 @@ def test_a_directory_works_without_git(simple, tmp_path):
 
 
 def test_the_setup_command_builds_the_base(project):
-    project.write(".gitignore", "lib.py")
+    project.write(".git/info/exclude", "lib.py")
     project.costs("lib.in", a=1)
     project.tests()
     project.commit()
     project.costs(a=2)
     project.costs("lib.in", a=2)
-    project.gate().refuses("lib.py (it may have been made from lib.in, which has changed)", "--accel-gate-setup")
+    project.gate().refuses("lib.py (may have been built from lib.in, which has changed)", "--accel-gate-setup")
     project.gate("--accel-gate-setup=cp lib.in lib.py").fails("test_op[a]", "regressed +100.0%")
     project.gate("--accel-gate-setup=echo no compiler; exit 3").refuses("no compiler", "exited with status 3")
 

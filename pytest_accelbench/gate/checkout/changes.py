@@ -11,16 +11,22 @@ from pathlib import Path, PurePath
 from .trees import Tree
 
 _LARGEST_TEXT = 2**20
-_PROSE = {".md", ".rst", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".ipynb"}
-_DATA = {".json", ".yaml", ".yml", ".csv", ".txt", ".lock", ".ini", ".log", ".xml", ".pyi", ".typed"}
-_BUILD_FILES = {"setup.py", "build.py", "setup.cfg", "pyproject.toml", "CMakeLists.txt", "Cargo.lock"}
+_DOCUMENTATION = {".md", ".rst", ".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".ipynb", ".pyi", ".typed"}
+_DATA = {".json", ".yaml", ".yml", ".csv", ".txt", ".lock", ".ini", ".log", ".xml"}
+_BUILD_FILES = {
+    *("setup.py", "build.py", "setup.cfg", "pyproject.toml", "CMakeLists.txt", "Cargo.lock", ".cargo"),
+    *("BUILD", "WORKSPACE", ".bazelrc"),
+}
 _NATIVE = {".so", ".pyd", ".dylib", ".dll", ".a", ".o", ".cubin", ".ptx", ".fatbin"}
 
 
-def is_prose(name: str) -> bool:
-    """Tell whether a file is for people or for other tools, and so neither runs nor builds anything."""
+def is_documentation(name: str) -> bool:
+    """Tell whether a file is for people, or for tools that neither run nor build the code, as hidden files are."""
     path = PurePath(name)
-    return path.suffix in _PROSE or path.name.isupper() or any(part.startswith(".") for part in path.parts)
+    if not _BUILD_FILES.isdisjoint(path.parts):
+        return False
+    is_hidden = any(part.startswith(".") for part in path.parts)
+    return is_hidden or path.suffix in _DOCUMENTATION or path.name.isupper() or path.parts[0] in ("doc", "docs")
 
 
 def is_native(name: str) -> bool:
@@ -28,14 +34,22 @@ def is_native(name: str) -> bool:
 
 
 def feeds_a_build(name: str) -> bool:
-    """Tell whether a compiler or a code generator may read a file: whatever is not Python, data or prose."""
+    """Tell whether a compiler or a code generator may read a file: all but Python, data and documentation."""
     path = PurePath(name)
-    return path.name in _BUILD_FILES or not (is_prose(name) or is_native(name) or path.suffix in {".py", *_DATA})
+    if path.name in _BUILD_FILES:
+        return True
+    return not (is_documentation(name) or is_native(name) or path.suffix in {".py", *_DATA})
+
+
+def module_path(name: str) -> PurePath:
+    """Return `pkg/_C` for `pkg/_C.py` and `pkg/_C.cpython-311-x86_64-linux-gnu.so` alike."""
+    path = PurePath(name)
+    return path.parent / path.name.partition(".")[0]
 
 
 def stem(name: str) -> str:
     """Return `fast` for `_fast.c` and `_fast.cpython-311-x86_64-linux-gnu.so` alike."""
-    return PurePath(name).name.partition(".")[0].strip("_")
+    return module_path(name).name.strip("_")
 
 
 def text_of(file: Path) -> str:
@@ -47,6 +61,8 @@ def text_of(file: Path) -> str:
 
 
 class Changes:
+    """The difference between two trees."""
+
     def __init__(self, base: Tree, head: Tree) -> None:
         self.base, self.head = base, head
 
@@ -56,14 +72,25 @@ class Changes:
         if self.base.path == self.head.path:
             return []
         same, _, _ = filecmp.cmpfiles(self.base.path, self.head.path, self.base.files & self.head.files, shallow=False)
-        either = (self.base.files | self.head.files).difference(same)
+        either = self.all_files.difference(same)
         return sorted(name for name in either if self._is_changed(name))
 
     def _is_changed(self, name: str) -> bool:
         before, after = self.base.path / name, self.head.path / name
-        if before.is_file() and after.is_file():  # One that the head ignores is a build product, or the same.
+        if before.is_file() and after.is_file():  # A file that the head ignores is a build product, not a change.
             return name in self.head.files
         return before.is_file() or after.is_file()
+
+    def package_of(self, name: str) -> PurePath:
+        """Return the outermost package that holds a file in either tree, or the file if it is in no package."""
+        package = PurePath(name)
+        while package.parent.name and str(package.parent / "__init__.py") in self.all_files:
+            package = package.parent
+        return package
+
+    @cached_property
+    def all_files(self) -> frozenset[str]:
+        return self.base.files | self.head.files
 
     def texts(self, name: str) -> tuple[str, str]:
         return text_of(self.base.path / name), text_of(self.head.path / name)

@@ -11,31 +11,32 @@ from importlib import metadata
 from pathlib import Path, PurePath
 from urllib.parse import unquote, urlparse
 
-from .changes import Changes, feeds_a_build, is_native, is_prose, stem, text_of
+from .changes import Changes, feeds_a_build, is_documentation, is_native, stem, text_of
 
-# What lies here was installed, so it is no cache of something built at run time.
+# Files under these folders were installed, and not built at run time.
 _INSTALLED = ("/usr/", "/lib/", "/lib64/", "/opt/", os.path.join(sys.prefix, ""), os.path.join(sys.base_prefix, ""))
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 
 
-class Copies:
+class InstalledCopies:
+    """Tells whether a file outside both trees is a copy of changed code, or was built from changed code."""
+
     def __init__(self, changes: Changes, project: Path) -> None:
         self._changes = changes
         self._project = project
-        self._files = changes.base.files | changes.head.files
         self._texts: dict[str, str] = {}
 
     def source_of(self, file: str, module: str, loaded: Collection[str]) -> str | None:
-        """Return a changed file that `file` is a copy or a product of, unless `loaded` from a tree has its place."""
+        """Return a changed file that `file` is a copy or a product of, and that is not among those `loaded`."""
         if is_native(file):
             return self._built_from(file, module, loaded)
         for original in self._originals(file, module):
-            package = self._package_of(original)
+            package = self._changes.package_of(original)
             # A library that the project has vendored is loaded from the tree too, under another name.
             is_loaded = str(package) in loaded or str(package / "__init__.py") in loaded
             if not is_loaded or module.partition(".")[0] == package.stem:
                 inside = (name for name in self._changes.files if PurePath(name).is_relative_to(package))
-                if changed := next((name for name in inside if not is_prose(name)), None):
+                if changed := next((name for name in inside if not is_documentation(name)), None):
                     return changed
         return None if _is_installed(file) else self._mentioning(PurePath(file).name, self._changes.files)
 
@@ -47,7 +48,7 @@ class Copies:
             if (
                 in_like_folder
                 and parts[1:]
-                and PurePath(name).relative_to(self._package_of(name).parent).parts == parts
+                and PurePath(name).relative_to(self._changes.package_of(name).parent).parts == parts
             ):
                 yield name
             elif in_like_folder or name in self._changed_lines:
@@ -59,13 +60,6 @@ class Copies:
             if text_of(Path(file)) in self._changes.texts(name):
                 yield name
 
-    def _package_of(self, name: str) -> PurePath:
-        """Return the outermost package that holds a file, or the file if none does."""
-        package = PurePath(name)
-        while package.parent.name and str(package.parent / "__init__.py") in self._files:
-            package = package.parent
-        return package
-
     def _built_from(self, file: str, module: str, loaded: Collection[str]) -> str | None:
         sources = [name for name in self._changes.files if feeds_a_build(name)]
         if home := self._installed_from.get(os.path.realpath(file)) or self._home_of_package(module):
@@ -73,7 +67,7 @@ class Copies:
             return next((name for name in (*sources, *compiled) if PurePath(name).is_relative_to(home)), None)
         if _is_installed(file):
             return None
-        # A cache of something built at run time. One whose name is a hash of its source is mentioned nowhere.
+        # The library was built at run time. If its name is a hash of its source, no file mentions it, and it is safe.
         name = stem(file).removeprefix("lib") or stem(file)
         if sources and (any(stem(each) == name for each in sources) or self._mentioning(PurePath(file).name, loaded)):
             return sources[0]
@@ -81,7 +75,7 @@ class Copies:
 
     def _mentioning(self, word: str, names: Collection[str]) -> str | None:
         pattern = re.compile(rf"[\"'/]{re.escape(word)}[\"']")
-        return next((name for name in names if not is_prose(name) and pattern.search(self._text(name))), None)
+        return next((name for name in names if not is_documentation(name) and pattern.search(self._text(name))), None)
 
     def _text(self, name: str) -> str:
         if name not in self._texts:
@@ -93,12 +87,20 @@ class Copies:
         top, dotted, _ = module.partition(".")
         for name in self._by_name["__init__.py"] if dotted else ():
             package = PurePath(name).parent
-            if package.name == top and self._package_of(name) == package and text_of(self._changes.head.path / name):
+            if (
+                package.name == top
+                and self._changes.package_of(name) == package
+                and text_of(self._changes.head.path / name)
+            ):
                 return self._home_of(package)
         return None
 
     def _home_of(self, path: PurePath) -> PurePath:
-        homes = (each for each in (path, *path.parents) if any(str(each / it) in self._files for it in _PROJECT_FILES))
+        homes = (
+            each
+            for each in (path, *path.parents)
+            if any(str(each / it) in self._changes.all_files for it in _PROJECT_FILES)
+        )
         return next(homes, PurePath())
 
     @cached_property
@@ -125,7 +127,7 @@ class Copies:
     @cached_property
     def _by_name(self) -> dict[str, list[str]]:
         found = defaultdict(list)
-        for name in sorted(self._files):
+        for name in sorted(self._changes.all_files):
             found[PurePath(name).name].append(name)
         return found
 

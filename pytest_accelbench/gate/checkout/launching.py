@@ -19,7 +19,7 @@ from .caches import own_compile_cache, own_folders
 from .trees import Tree
 
 # glibc moves these thresholds as a process goes along, and with them whether a call's output is mapped afresh
-# each time. That luck lasts as long as the process and can double a time, so both sides get fixed ones.
+# each time. The effect lasts as long as the process and can double a time, so both sides get fixed ones.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(32 * 2**20), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
 
 

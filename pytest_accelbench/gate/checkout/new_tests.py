@@ -1,4 +1,4 @@
-"""A tree with the base's code and the head's tests, for the cases that the base's own tests do not match."""
+"""The new test on the old code: a tree for the cases that the base's own tests do not match."""
 
 import dataclasses
 import shutil

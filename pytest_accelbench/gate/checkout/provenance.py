@@ -6,25 +6,32 @@ from pathlib import Path
 from ..._util.opens import OpenedFiles
 from ...errors import CannotCompare
 from ..protocol import BASE, HEAD, Loaded
-from .changes import Changes, is_native, text_of
+from .changes import Changes, is_native, module_path, text_of
 from .ignored import IgnoredFiles
-from .installed import Copies
+from .installed import InstalledCopies
 from .trees import folders_in
 
 
 class FilesCopied(Exception):
-    """The base has been given files that it lacked, so what its process did so far does not count."""
+    """The base has been given files that it lacked, so its processes must start again."""
 
 
 class Provenance:
+    """Collects what the two sides report loading, gives the base the git-ignored files that it lacks, or refuses."""
+
     def __init__(self, changes: Changes, project: Path) -> None:
         self.changes = changes
-        self._copies = Copies(changes, project)
+        self._copies = InstalledCopies(changes, project)
         self._own: dict[str, set[str]] = {BASE: set(), HEAD: set()}
         self._outside: dict[str, dict[str, str]] = {BASE: {}, HEAD: {}}
         self._cleared: set[tuple[str, bool]] = set()
         self._opened: set[str] = set()
         self._missed: set[str] = set()
+        self._opened_or_missed: set[str] = set()
+        #: The working tree's modules. Libraries that it loaded in another way are not among them.
+        self._imported: set[str] = set()
+        #: The base's failed imports, or `None` until it has collected.
+        self._not_found: set[str] | None = None
         self._lock = threading.RLock()  # Each device has a thread.
         self._ignored = IgnoredFiles(changes) if changes.head.path == project != changes.base.path else None
         if self._ignored:
@@ -46,10 +53,13 @@ class Provenance:
                 "ini file or the environment."
             )
         with self._lock:
-            self._own[side] |= loaded.own
+            self._own[side] |= set(loaded.own)
             self._outside[side] |= loaded.outside
-            if side == BASE:
+            if side == HEAD:
+                self._imported |= {file for file, module in loaded.own.items() if module}
+            else:
                 self._missed |= loaded.missed
+                self._not_found = {*(self._not_found or ()), *loaded.not_found, *loaded.missed}
 
     def note_opens(self, *, after_tests: bool = False) -> None:
         """Take in what the head has opened since the last call, as it collected or as it ran tests."""
@@ -69,17 +79,25 @@ class Provenance:
             try:
                 if self._has_changes:
                     self._refuse_copies()
-                if self._ignored and self._ignored.copy(
-                    self._own[HEAD] | self._opened | self._ignored.files_at(missed), self._own[HEAD]
-                ):
-                    raise FilesCopied
+                if self._ignored:
+                    self._opened_or_missed |= self._opened | self._ignored.files_at(missed)
+                    used = self._own[HEAD] | self._opened_or_missed
+                    if self._ignored.copy(used, self._own[HEAD] | self._own[BASE], self._base_needs):
+                        raise FilesCopied
             finally:
-                self._watch.take()  # What these checks read, no side did.
+                self._watch.take()  # Discard the files that these checks have opened.
 
     def check_unchanged_since(self, copied: int) -> None:
-        """Raise `FilesCopied` if the base has been copied more than that many files, for another device's sake."""
+        """Raise `FilesCopied` if the base has been given more than `copied` files, by another device's thread."""
         if len(self.copied) > copied:
             raise FilesCopied
+
+    def _base_needs(self, name: str) -> bool:
+        """A module that comes with the change is one that the base never imports. Other files can be read unseen."""
+        if self._not_found is None or name not in self._imported:
+            return True
+        module = module_path(name)
+        return not self._not_found.isdisjoint(map(str, (name, module, *module.parents)))
 
     def _refuse_copies(self) -> None:
         for file, module in self._outside[HEAD].items():

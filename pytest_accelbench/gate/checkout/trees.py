@@ -25,12 +25,14 @@ class Tree:
     label: str
     #: The project's own files, by their paths from the top: not what git ignores, nor what a build has added.
     files: frozenset[str]
-    #: It is a temporary copy, which may be written to.
+    #: The tree is a temporary copy, which the gate may write to.
     is_ours: bool = False
     #: The Python, or environment, that runs it. The default is the one that runs the gate.
     python: str | None = None
     #: The paths of its submodules that are empty, though the working tree has not left them out.
     absent: tuple[str, ...] = ()
+    #: Those of `files` that have not been added to git.
+    untracked: frozenset[str] = frozenset()
 
     def top_level_names(self) -> set[str]:
         """Return the names of the project's folder, and of the modules and packages that are in no package."""
@@ -47,7 +49,7 @@ class Against(NamedTuple):
 
 
 class GitFailed(Exception):
-    """Its text is git's own message."""
+    """A git command failed. The message is git's own."""
 
 
 def git(directory: Path, *args: str, index: Path | None = None, given: str = "") -> str:
@@ -116,14 +118,14 @@ def in_place(directory: Path, label: str) -> Tree:
         tracked = git(directory, "ls-files", "-z", "--recurse-submodules")
         names = f"{tracked}\0{git(directory, 'ls-files', '-z', '--others', '--exclude-standard')}".split("\0")
     except GitFailed:
-        names = []
-    folders = set(folders_in(directory))
+        tracked, names = "", []
+    folders, known = set(folders_in(directory)), set(tracked.split("\0"))
     if not any(names):  # It is in no repository, or in one that ignores it.
         names = [str(file.relative_to(directory)) for folder in folders for file in folder.iterdir()]
     else:  # An environment or a cache that nobody told git to ignore is still no part of the project.
-        known = set(tracked.split("\0"))
         names = [name for name in names if name in known or (directory / name).parent in folders]
-    return Tree(directory, label, frozenset(name for name in names if (directory / name).is_file()))
+    files = frozenset(name for name in names if (directory / name).is_file())
+    return Tree(directory, label, files, untracked=files - known)
 
 
 def is_environment(folder: str, name: str) -> bool:
@@ -132,7 +134,7 @@ def is_environment(folder: str, name: str) -> bool:
 
 
 def folders_in(top: Path) -> Iterator[Path]:
-    """Yield a tree's folders, but for environments, hidden ones and bytecode."""
+    """Yield a tree's folders, except environments, hidden folders and bytecode."""
     for folder, inner, _ in os.walk(top):
         inner[:] = [it for it in inner if not (it.startswith(".") or it == "__pycache__" or is_environment(folder, it))]
         yield Path(folder)

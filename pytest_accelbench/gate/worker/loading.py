@@ -45,7 +45,7 @@ class Loading:
             if self._stat in functions:
                 functions.add(os.stat)
         if roots.is_copy:
-            redirect.Redirect(roots).install()
+            redirect.Redirect(roots, str(self._log)).install()
 
     def out_of_the_way(self) -> AbstractContextManager[None]:
         """Hold this around timed calls."""
@@ -76,23 +76,26 @@ class Loading:
         fields = os.fsdecode(self._log.read_bytes()).split("\0")
         self._log.write_bytes(b"")
         logged = list(zip(fields[::2], fields[1::2], strict=False))
-        own, foreign, outside = set(), {}, {}
+        own, foreign, outside, not_found = {}, {}, {}, set()
         for file, name in (*_modules(), *logged, *_libraries()) if look else logged:
-            if file and file not in self._seen:
+            if name == redirect.NOT_FOUND:
+                not_found.add(file)
+            elif file and file not in self._seen:
                 self._seen.add(file)
                 tree = self._roots.tree_of(file)
                 if tree == self._roots.own:
-                    own.add(os.path.relpath(os.path.realpath(file), tree))
+                    own[os.path.relpath(os.path.realpath(file), tree)] = name
                 elif tree:
                     foreign[file] = name
                 elif not file.startswith((self._roots.plugin, str(self._folder))):
                     outside[file] = name
         inside = os.path.join(self._roots.own, "")
         missed = frozenset(path.removeprefix(inside) for path in list(self._missed) if path.startswith(inside))
+        not_found_inside = frozenset(path.removeprefix(inside) for path in not_found if path.startswith(inside))
         escaped = self._pythons_started > logged.count(redirect.STARTED)
         self._missed.clear()
         self._pythons_started = 0
-        return Loaded(frozenset(own), foreign, outside, missed, escaped)
+        return Loaded(own, foreign, outside, missed, not_found_inside, escaped)
 
 
 class _NotingMisses:

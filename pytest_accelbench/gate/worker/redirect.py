@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 #: The log's entry for a Python that has started with this file.
 STARTED = ("", "started")
+#: In the log, this stands for the name of a module that was not found.
+NOT_FOUND = "not found"
 _STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
 
 
@@ -69,8 +71,9 @@ class Redirect:
     An editable install reaches the working tree through `sys.path`, through a finder of its own, or through links.
     """
 
-    def __init__(self, roots: Roots) -> None:
+    def __init__(self, roots: Roots, log: str) -> None:
         self._roots = roots
+        self._log = log
 
     def install(self) -> None:
         sys.path[:] = [there if os.path.exists(there := self._roots.twin(entry)) else entry for entry in sys.path]
@@ -79,6 +82,8 @@ class Redirect:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         later = (finder for finder in sys.meta_path[sys.meta_path.index(self) + 1 :] if hasattr(finder, "find_spec"))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in later)), None)
+        if not spec:
+            self.not_found(name, sys.path if path is None else path)
         if not (spec and spec.has_location and spec.origin):
             return spec
         # The working tree's own processes make the same look-up, so that importing costs both sides the same.
@@ -91,25 +96,26 @@ class Redirect:
         folder = os.path.dirname(os.path.dirname(there) if spec.submodule_search_locations else there)
         if found := PathFinder.find_spec(name, [folder]):
             return found
+        self.not_found(name, [folder])
         raise ModuleNotFoundError(
             f"The base tree has no module {name!r}. If it is built or generated, pass --accel-gate-setup=CMD.",
             name=name,
         )
 
-
-class _Logging(Redirect):
-    """Writes down each module as it is found. A process that is terminated could not do that on its way out."""
-
-    def __init__(self, roots: Roots, log: str) -> None:
-        super().__init__(roots)
-        self._log = log
+    def not_found(self, name: str, folders: Sequence[str]) -> None:
+        for folder in folders:
+            self.write(os.path.abspath(os.path.join(folder, name.rpartition(".")[2])), NOT_FOUND)
 
     def write(self, file: str, name: str) -> None:
         try:
             with open(self._log, "ab") as log:
                 log.write(os.fsencode(f"{file}\0{name}\0"))
-        except OSError:  # It has outlived the gate, or is shut in.
+        except OSError:  # The process has outlived the gate, or is sandboxed.
             pass
+
+
+class _Logging(Redirect):
+    """Writes down each module as it is found. A process that is terminated could not do that on its way out."""
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         spec = super().find_spec(name, path, target)

@@ -4,11 +4,11 @@ import dataclasses
 from collections import deque
 from collections.abc import Callable, Collection
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cached_property, partial
 
 from ...errors import CannotCompare
 from ...gate.checkout import trees
-from ...gate.checkout.changes import Changes
+from ...gate.checkout.changes import Changes, module_path
 from ...gate.checkout.ignored import IgnoredFiles
 from ...gate.checkout.new_tests import base_with_tests
 from ...gate.checkout.trees import Tree
@@ -69,11 +69,21 @@ class Builds:
         ignored_files, imported = IgnoredFiles(Changes(tree, self.working_tree)), self._invocation.imported
         ignored_files.copy_metadata()
         try:
-            ignored_files.copy(imported | self._version_files, imported)
+            ignored_files.copy(imported | self._version_files, imported, partial(self._mentions, commit))
         except CannotCompare as error:
             raise CannotCompare(f"{short(commit)}: {error}") from None
         self.copied.update(ignored_files.copied)
         return tree
+
+    def _mentions(self, commit: str, file: str) -> bool:
+        """Tell whether a commit names a module anywhere. A commit from before the module existed does not need it."""
+        try:
+            trees.git(
+                self._selection.project, "grep", "--quiet", "-F", "-e", module_path(file).name, commit, "--", "*.py"
+            )
+        except trees.GitFailed:
+            return False
+        return True
 
     @cached_property
     def _version_files(self) -> set[str]:
