@@ -24,8 +24,8 @@ class Scripted:
         self.now += calls * (each if each > 0 else 1e-7)
         return each
 
-    def sampled(self, **plan):
-        return sample([self], SamplingConfig(clock=lambda: self.now, **plan), Coordination(), lambda: self.now)[0]
+    def sampled(self, **options):
+        return sample([self], SamplingConfig(clock=lambda: self.now, **options), Coordination(), lambda: self.now)[0]
 
 
 def test_steady_times_stop_early():
@@ -58,6 +58,12 @@ def test_short_calls_are_batched_despite_a_hiccup():
 def test_a_broken_timer_is_refused(reading, after):
     with pytest.raises(AccelError, match="The timer read"):
         Scripted(itertools.chain([1e-3] * after, itertools.repeat(reading))).sampled()
+
+
+@pytest.mark.parametrize(("each", "samples"), [(1e-2, 1000), (2**-11, 2048), (1e-6, 10_000)])
+def test_single_calls_fill_the_time_within_bounds_however_steady_they_are(each, samples):
+    timing = Scripted(itertools.repeat(each)).sampled(singly=True)
+    assert (len(timing.samples), timing.calls) == (samples, 1)
 
 
 def test_the_slowest_rank_is_the_sample():
