@@ -1,7 +1,10 @@
 """`accelbench history`, on folders of runs."""
 
+import bz2
 import csv
+import gzip
 import json
+import lzma
 import random
 import shlex
 import subprocess
@@ -55,7 +58,7 @@ def test_repeats_of_a_commit_are_one_point(archive):
     ("row", "run", "label"),
     [
         ({}, {"machine": {"cpu": {"brand_raw": "Other CPU"}}}, "Other CPU"),
-        ({}, {"machine": {"python_version": "3.13.1"}}, "3.13.1"),
+        ({}, {"machine": {"python_version": "3.13.1"}}, "Python 3.13.1, Python 3.13"),
         ({}, {"dirty": True}, "uncommitted changes"),
         ({"versions": {"torch": "2.9"}}, {}, "torch 2.9"),
         ({"inputs": "float32[16]"}, {}, "inputs float32[16]"),
@@ -71,6 +74,70 @@ def test_other_conditions_are_another_series_and_no_step(archive, row, run, labe
     shown = archive.history()
     assert shown.steps("commit", "series") == [(archive.commit(16), label)]
     assert "In separate series" in shown.out
+    assert shown.report["notes"][0].startswith(
+        f"Worse where the conditions changed, which may be the cause: {CASE} time +"
+    )
+
+
+LINUX = {"system": "Linux", "release": "6.8.0-1017", "python_version": "3.11.9"}
+
+
+def untimed_figures(archive, level, **ours):
+    tracked = {"accuracy": {"value": 0.9 / level, "better": "higher"}}
+    return archive.row(CASE, 1.0, peak_memory=level * 2**20, counts={"graph_breaks": level}, tracked=tracked, **ours)
+
+
+@pytest.mark.parametrize(
+    ("machine", "row", "label"),
+    [
+        ({"release": "6.8.0-1018"}, {}, "kernel 6.8.0-1018"),
+        ({"python_version": "3.11.10"}, {}, "Python 3.11.10"),
+        ({"cpu": {"brand_raw": "Other CPU"}}, {"device_name": "Other CPU"}, "Other CPU, cpu: Other CPU"),
+        ({}, {"gate": {"verdict": "new"}}, "under the gate"),
+        ({}, {"timer": "events"}, "timer events"),
+    ],
+)
+def test_counts_memory_and_quality_step_across_what_they_do_not_depend_on(archive, machine, row, label):
+    for number in range(4):
+        archive.save(number, untimed_figures(archive, 1), machine=LINUX)
+        archive.save(4 + number, untimed_figures(archive, 2, **row), machine=LINUX | machine)
+    assert set(archive.history().steps("figure", "commit", "series")) == {
+        (figure, archive.commit(4), f"now with {label}") for figure in ("peak_memory", "graph_breaks", "accuracy")
+    }
+
+
+@pytest.mark.parametrize(
+    ("machine", "row", "stepped"),
+    [
+        ({"python_version": "3.12.0"}, {}, set()),
+        ({}, {"versions": {"torch": "2.9"}}, set()),
+        ({}, {"inputs": "float32[16]"}, set()),
+        ({}, {"device": "cuda", "device_name": "Some GPU"}, set()),
+        ({}, {"threads": 4}, {"graph_breaks", "accuracy"}),
+    ],
+)
+def test_a_move_where_a_figures_conditions_change_is_noted_and_is_no_step(archive, machine, row, stepped):
+    for number in range(4):
+        archive.save(number, untimed_figures(archive, 1), machine=LINUX)
+        archive.save(4 + number, untimed_figures(archive, 2, **row), machine=LINUX | machine)
+    shown = archive.history()
+    assert {figure for (figure,) in shown.steps("figure")} == stepped
+    assert f"may be the cause: {CASE} peak_memory +100.0% over {archive.commit(3)[:10]}.." in shown.report["notes"][0]
+
+
+def test_machines_that_disagree_on_a_figure_keep_their_own_series(archive):
+    for number in range(12):
+        name, level = ("Some CPU", 1 + (number >= 8)) if number % 4 < 2 else ("Other CPU", 3)
+        machine = {"cpu": {"brand_raw": name}, "release": str(number)}
+        archive.save(number, archive.row(CASE, 1.0, peak_memory=level * 2**20), machine=machine)
+    assert archive.history().steps("good", "bad", "change") == [(archive.commit(5), archive.commit(8), 1.0)]
+
+
+def test_a_pool_of_machines_that_agree_shows_one_step(archive):
+    for number in range(8):
+        row = archive.row(CASE, 1.0, peak_memory=(1 + (number >= 4)) * 2**20)
+        archive.save(number, row, machine={"cpu": {"brand_raw": f"CPU {number % 2}"}})
+    assert archive.history().steps("good", "bad") == [(archive.commit(3), archive.commit(4))]
 
 
 def test_a_step_in_a_gap_is_not_pinned_on_the_commit_after_it(archive):
@@ -146,6 +213,19 @@ def test_git_orders_the_commits_and_keeps_other_branches_out(archive, repository
     shown = archive.history()
     assert shown.steps("commit", "subject", "worse") == [(commits[7], "Change 7", True)]
     assert "On other branches, so left out: 1 run" in shown.out
+
+
+def test_an_open_branch_with_more_runs_does_not_displace_the_default_one(archive, repository):
+    main = [repository.commit(f"Change {number}") for number in range(2)]
+    repository.git("checkout", "-q", "-b", "side", main[0])
+    for number, commit in enumerate([*main, *(repository.commit() for _ in range(3))]):
+        archive.save(number, archive.row(CASE, 1.0, counts={"graphs": 1 + (commit == main[1])}), id=commit)
+    assert archive.history().steps("good", "bad") == [tuple(main)]
+
+
+def test_a_step_is_not_pinned_on_a_commit_whose_parent_is_unknown(archive):
+    archive.times(CASE, STEP)
+    assert f"worse within {archive.commit(7)[:10]}..{archive.commit(8)[:10]}, first seen" in archive.history().out
 
 
 def test_a_merged_branch_with_more_runs_is_not_the_main_line(archive, repository):
@@ -291,6 +371,64 @@ def test_bad_files_are_named_and_left_out(archive):
     assert {Path(each["file"]).name for each in shown.report["left_out"]} == set(bad)
     assert "cut.json is truncated" in shown.err
     assert "3 files left out" in shown.out
+
+
+def later_runs(archive):
+    """Save a series with a step, and return the files of the runs after the step."""
+    return [archive.save(number, archive.row(CASE, time)) for number, time in enumerate(STEP)][8:]
+
+
+@pytest.mark.parametrize(("suffix", "module"), [(".json.gz", gzip), (".JSON.BZ2", bz2), (".json.xz", lzma)])
+def test_compressed_runs_are_read(archive, suffix, module):
+    for file in later_runs(archive):
+        file.with_suffix(suffix).write_bytes(module.compress(file.read_bytes()))
+        file.unlink()
+    shown = archive.history()
+    assert (shown.status, shown.steps("commit")) == (0, [(archive.commit(8),)])
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("cut.json.gz", gzip.compress(b"{}")[:-9], "cannot be decompressed"),
+        ("spoilt.json.gz", gzip.compress(b"{}")[:10] + b"\xff" * 20, "cannot be decompressed"),
+        ("plain.json.xz", b"{}", "cannot be decompressed"),
+        ("large.json.gz", gzip.compress(b" " * 2**17), "is over the limit"),
+        ("other.json.zst", b"(\xb5/\xfd", "is not JSON"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_compressed_run_that_cannot_be_read_is_named(archive, monkeypatch, name, content, cause):
+    monkeypatch.setattr("pytest_accelbench.report.saved.SIZE_LIMIT", 2**16)
+    archive.times(CASE, [1.0])
+    (archive.path / name).write_bytes(content)
+    shown = archive.history()
+    assert (shown.status, f"{name} {cause}" in shown.err) == (1, True), shown.err
+
+
+def test_a_linked_folder_is_read_once_though_links_go_in_a_circle(archive, tmp_path):
+    (disk := tmp_path / "disk").mkdir()
+    for file in later_runs(archive):
+        file.rename(disk / file.name)
+    for link, target in ((archive.path / "one", disk), (archive.path / "two", disk), (disk / "back", archive.path)):
+        link.symlink_to(target)
+    assert archive.history().report["headline"] == "1 step for the worse (16 runs, 16 commits, 1 case)"
+
+
+def test_a_broken_link_is_named(archive, tmp_path):
+    archive.times(CASE, [1.0])
+    (archive.path / "disk").symlink_to(tmp_path / "unmounted")
+    shown = archive.history()
+    assert (shown.status, "disk cannot be read" in shown.err) == (1, True)
+
+
+def test_any_other_file_is_named_and_fails_nothing(archive):
+    archive.times(CASE, [1.0])
+    for name in ("older.zip", ".git", "history.html"):
+        (archive.path / name).touch()
+    shown = archive.history("-o", archive.path / "history.html")
+    assert shown.status == 0
+    assert shown.report["notes"][-1].endswith(f"no .json: 1 file ({archive.path / 'older.zip'})")
 
 
 def test_nothing_to_read_is_an_error(archive):

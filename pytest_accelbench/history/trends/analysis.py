@@ -5,47 +5,27 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ..._util.units import counted, first_few
-from ...gate.readings import COMPILE_TIME
 from ...gate.stats.sequential import TIME
 from ...options import Options
 from ...report import cells
 from ...results import Interval
 from ..formats import short
 from .chains import Chain, Stretch, chains, places_by_hash
-from .followed import Followed
-from .reading import Archive, Conditions, Readings, SavedCase
+from .conditions import Conditions, Phrases, difference
+from .reading import Archive, SavedCase
 from .rerun import bisect_command
-from .steps import LEAST_RUN, Matters, Shift, Values, exact_shifts, latest_jump, noisy_shifts
+from .series import Series, series_of
+from .steps import LEAST_RUN, Matters, Shift, exact_shifts, latest_jump, noisy_shifts
 from .timeline import Commit, Timeline
 
 _PAIRED = "paired"
 # Creep that a chain shows only at this risk of being wrong gets a note, and is no finding.
 _RISK_OF_NOTE = 0.05
-
-
-@dataclass(frozen=True)
-class Series:
-    """One figure of one case under one set of conditions, with one value for each commit."""
-
-    figure: Followed
-    conditions: Conditions
-    #: The conditions that set it apart from the case's other series.
-    label: str
-    places: NDArray[np.int64]
-    values: Values
-
-    @property
-    def is_exact(self) -> bool:
-        """It is measured once and not sampled, and most commits leave it as it was."""
-        if self.figure.name in (TIME, COMPILE_TIME):
-            return False
-        is_short = len(self.values) < 2 * LEAST_RUN and self.figure.gate is not None
-        return is_short or 2 * int(np.count_nonzero(np.diff(self.values))) < len(self.values)
 
 
 @dataclass(frozen=True)
@@ -104,6 +84,8 @@ class CaseHistory:
     recent: Sequence[Finding]
     #: Creep that a chain suggests, and is not sure of.
     likely: Sequence[Finding]
+    #: What is worse at the start of a series than at the end of the one before.
+    across: Sequence[Finding]
 
     @property
     def is_examined(self) -> bool:
@@ -141,61 +123,49 @@ class History:
         return f"{', '.join(parts) or nothing} ({read}{left_out})"
 
 
-def analyse(archive: Archive, timeline: Timeline, threshold: float | None) -> History:
+def analyse(archive: Archive, timeline: Timeline, threshold: float | None, not_runs: Sequence[str] = ()) -> History:
     """`threshold` replaces each case's own, which is the one that it was gated with."""
     run_places, places = np.array(timeline.places, dtype=np.int64), places_by_hash(timeline)
     cases = []
     for name, saved in archive.cases.items():
-        if series := list(_series(saved, run_places)):
-            finder = _Finder(name, saved, timeline.commits, places, threshold or saved.threshold[1])
-            cases.append(finder.history(series, list(chains(saved, timeline, places))))
+        finder = _Finder(name, saved, timeline.commits, places, threshold or saved.threshold[1])
+        if figures := list(series_of(saved, run_places, finder.threshold)):
+            cases.append(finder.history(figures, list(chains(saved, timeline, places))))
     cases.sort(key=lambda case: (not case.findings, case.findings[0].rank if case.findings else (), case.id))
     notes = list(timeline.notes)
+    if across := sorted((each for case in cases for each in case.across), key=lambda each: each.rank):
+        named = [f"{it.id} {it.headline} over {short(it.good)}..{short(it.bad)} [{it.series}]" for it in across]
+        notes.insert(0, f"Worse where the conditions changed, which may be the cause: {first_few(named, 2)}")
     if likely := sorted((each for case in cases for each in case.likely), key=lambda each: each.rank):
         named = first_few([f"{it.id} {it.headline} over {short(it.good)}..{short(it.bad)}" for it in likely], 2)
         notes.insert(0, f"May have crept, but the gate's runs are too noisy to be sure: {named}")
     if recent := sorted((each for case in cases for each in case.recent), key=lambda each: each.rank):
         named = first_few([f"{each.id} {each.headline}" for each in recent], 2)
         notes.insert(0, f"Worse at the latest commit, but too recent to tell from a slow job: {named}")
-    if split := sum(len({each.conditions for each in case.series}) > 1 for case in cases):
+    if split := sum(any(each.label for each in case.series) for case in cases):
         notes.append(f"In separate series, for other hardware, software or settings: {counted(split, 'case')}")
     if few := sum(not case.is_examined for case in cases):
         notes.append(
             f"Too short to show a step, which takes {2 * LEAST_RUN} commits for a time: {counted(few, 'case')}"
         )
+    if not_runs:
+        named = f"{counted(len(not_runs), 'file')} ({first_few(not_runs, 3)})"
+        notes.append(f"Not read, as their names have no .json: {named}")
     return History(int((run_places >= 0).sum()), timeline.commits, cases, notes, archive.left_out)
-
-
-def _series(saved: SavedCase, run_places: NDArray[np.int64]) -> Iterator[Series]:
-    common = set.intersection(*map(set, saved.readings))
-    for conditions, by_name in saved.readings.items():
-        own = [each for each in conditions if each not in common]
-        label = ", ".join(own) or ("as usual" if len(saved.readings) > 1 else "")
-        for readings in by_name.values():
-            places, values = _by_commit(readings, run_places)
-            if len(places):
-                yield Series(readings.figure, conditions, label, places, values)
-
-
-def _by_commit(readings: Readings, run_places: NDArray[np.int64]) -> tuple[NDArray[np.int64], Values]:
-    """Merge the repeats of each commit into their median."""
-    places, values = run_places[np.asarray(readings.runs)], np.asarray(readings.values)
-    order = np.lexsort((values, places))
-    order = order[places[order] >= 0]
-    unique, starts, counts = np.unique(places[order], return_index=True, return_counts=True)
-    return unique, (values[order][starts + (counts - 1) // 2] + values[order][starts + counts // 2]) / 2
 
 
 @dataclass(frozen=True)
 class _Finder:
+    """Finds one case's steps and creep, in its series and its chains, and reports each of them once."""
+
     id: str
     saved: SavedCase
     commits: Sequence[Commit]
     places: Mapping[str, int]
     threshold: float
 
-    def history(self, series: Sequence[Series], paired: Sequence[Chain]) -> CaseHistory:
-        sure: dict[Conditions, list[Finding]] = defaultdict(list)
+    def history(self, figures: Sequence[Sequence[Series]], paired: Sequence[Chain]) -> CaseHistory:
+        sure: dict[Phrases, list[Finding]] = defaultdict(list)
         likely = []
         for chain in paired:
             stretches = chain.stretches(self.threshold)
@@ -204,20 +174,24 @@ class _Finder:
                 doubtful = (it for it in chain.stretches(self.threshold, _RISK_OF_NOTE) if it.first < it.last)
                 likely += [self._of_stretch(chain, each) for each in doubtful]
         unpaired: list[Finding] = []
-        jumps = []
+        jumps, across = [], []
+        series = [one for each in figures for one in each]
+        previous = {id(it): before for each in figures for before, it in pairwise(sorted(each, key=_last_place))}
         for one in series:
-            job, found = self.saved.jobs[one.conditions], list(self._of_series(one))
+            job, found = one.parts[-1].conditions.job, list(self._of_series(one))
             is_new = partial(self._is_new, found, sure[job], [chain for chain in paired if chain.job == job])
             unpaired += filter(is_new, found)
             if (jump := self._latest(one)) and is_new(jump):
                 jumps.append(jump)
+            if id(one) in previous and (jump := self._across(previous[id(one)], one)) and is_new(jump):
+                across.append(jump)
         findings = sorted(sum(sure.values(), unpaired), key=lambda each: each.rank)
         steps = [each for each in unpaired if each.is_step]
         recent = [
             it for it in jumps if not any(each.figure == it.figure and each.place >= it.span[0] for each in steps)
         ]
         likely = [it for it in likely if not any(each.figure == TIME and it.overlaps(each) for each in unpaired)]
-        return CaseHistory(self.id, series, paired, findings, recent, likely)
+        return CaseHistory(self.id, series, paired, findings, recent, likely, across)
 
     def _is_new(
         self, plain: Sequence[Finding], sure: Sequence[Finding], paired: Sequence[Chain], found: Finding
@@ -248,10 +222,26 @@ class _Finder:
         shift = latest_jump(series.values, self._matters(series))
         return found if shift and (found := self._of_shift(series, shift)).worse else None
 
+    def _across(self, old: Series, new: Series) -> Finding | None:
+        """Return the move for the worse from the end of one series to the start of one that takes over from it."""
+        if new.places[0] <= old.places[-1]:
+            return None
+        is_exact = old.is_exact or (not old.figure.is_timed and new.is_exact)
+        first = new.values[0] if is_exact else np.median(new.values[:LEAST_RUN])
+        values = np.append(old.values, first)
+        before = float(old.values[-1] if is_exact else np.median(old.values[-LEAST_RUN:]))
+        is_past_noise = is_exact or len(values) < 2 * LEAST_RUN or latest_jump(values, self._matters(new))
+        if not (is_past_noise and self._matters(new)(before, first) and new.figure.is_worse(before, first)):
+            return None
+        both = Series(new.figure, np.append(old.places, new.places[0]), values, [*old.parts, *new.parts])
+        return self._of_shift(both, Shift(len(values) - 2, len(values) - 1, before, float(first), at=len(values) - 1))
+
     def _of_shift(self, series: Series, shift: Shift) -> Finding:
         worse = series.figure.is_worse(shift.before, shift.after)
         start, stop, place = (int(series.places[at]) for at in (shift.good, shift.bad, shift.at or shift.bad))
         good, bad = self.commits[start], self.commits[stop]
+        then, now = series.conditions_at(start), series.conditions_at(stop)
+        changed = difference(now.phrases, [then.phrases])
         levels = [int(each) if each.is_integer() else each for each in (shift.before, shift.after)]
         return Finding(
             id=self.id,
@@ -267,8 +257,8 @@ class _Finder:
             before=shift.before,
             after=shift.after,
             levels=" -> ".join(map(series.figure.show, levels)),
-            series=series.label,
-            command=bisect_command(good.id, bad.id, self._args(series.conditions), better=not worse),
+            series=", ".join(filter(None, [series.label, changed and f"now with {changed}"])),
+            command=bisect_command(good.id, bad.id, self._args(now), better=not worse),
             span=(start, stop),
         )
 
@@ -306,3 +296,7 @@ class _Finder:
             if self.threshold == Options.gate_threshold
             else [*args, f"--accel-gate-threshold={100 * self.threshold:g}%"]
         )
+
+
+def _last_place(series: Series) -> int:
+    return int(series.places[-1])

@@ -15,7 +15,8 @@ from scipy.special import stdtrit
 from ...gate.stats.sequential import TIME
 from ...results import Interval
 from ..formats import short
-from .reading import Conditions, Link, SavedCase
+from .conditions import Phrases, difference
+from .reading import Link, SavedCase
 from .steps import MAD_TO_DEVIATION, RISK, Values
 from .timeline import Timeline
 
@@ -41,7 +42,7 @@ class Chain:
     #: A run of the first base was saved. If not, commits after `start` may be missing from the chain.
     has_base: bool = False
     #: Its links' conditions, whichever runner each got, and those of them that set it apart from other chains.
-    job: Conditions = ()
+    job: Phrases = ()
     label: str = ""
 
     @property
@@ -114,11 +115,11 @@ def _change(log: float) -> float:
 
 def chains(saved: SavedCase, timeline: Timeline, places: Mapping[str, int]) -> Iterator[Chain]:
     """`places` has each saved commit's place, by the start of its hash. Each job of a matrix has its own chains."""
-    jobs: dict[Conditions, list[Link]] = defaultdict(list)
+    jobs: dict[Phrases, list[Link]] = defaultdict(list)
     for link in saved.links:
-        jobs[saved.jobs[link.conditions]].append(link)
+        jobs[link.conditions.job].append(link)
     for job, links in jobs.items():
-        label = ", ".join(each for each in job if not all(each in other for other in jobs))
+        label = difference(job, jobs)
         for at, own in _unbroken(links, timeline, places):
             yield Chain(places.get(own[0].base, at[0] - 1), at, own, own[0].base in places, job, label)
 

@@ -10,7 +10,8 @@ import numpy as np
 from ...report.cells import printable
 from .. import formats
 from . import writers
-from .analysis import CaseHistory, Finding, History, Series
+from .analysis import CaseHistory, Finding, History
+from .series import Series
 from .steps import Values
 
 WIDTH, HEIGHT = 1000, 300
@@ -78,11 +79,11 @@ def _of_series(name: str, series: Sequence[Series], case: CaseHistory, commits: 
     values = np.concatenate([each.values for each in series])
     # A flat series must look flat, so the axis spans at least a fifth of the level.
     axes = _Axes(commits, values, 0.2 * float(np.abs(values).max()) or 1)
-    order = list(dict.fromkeys(each.conditions for each in case.series))
+    order = list(dict.fromkeys(each.label for each in case.series))
     lines = [
         Line(
             it.label,
-            _COLOURS[order.index(it.conditions) % len(_COLOURS)],
+            _COLOURS[order.index(it.label) % len(_COLOURS)],
             axes.broken_path(it.places.astype(float), it.values),
         )
         for it in series

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+from ..._util.units import first_few
 from ...errors import BadValue
-from ...report import files
 from ...report.cells import printable
+from ...report.files import check
 from .. import formats
 from ..formats import Ending
-from . import reading
+from . import files, reading
 from .timeline import timeline
 
 
@@ -20,18 +21,22 @@ def history(sources: Sequence[str], outputs: Sequence[str], threshold: float | N
         raise BadValue("Finding steps needs the extra pytest-accelbench[history]: pip install ruptures")
     from . import analysis, charts, writers  # They import that extra.
 
-    found = reading.json_files(sources)
-    # The report of an earlier call may lie among the runs.
-    replaced = reading.read([it for it in found if os.path.realpath(it) in map(os.path.realpath, outputs)]).reports
+    found, others = files.listing(sources)
+    # The reports of an earlier call may lie among the runs.
+    targets = set(map(os.path.realpath, outputs))
+    others = [file for file in others if os.path.realpath(file) not in targets]
+    replaced = reading.read([file for file in found if os.path.realpath(file) in targets]).reports
     found = [file for file in found if file not in replaced]
     for output in outputs:
-        files.check(output, taken=found)
+        check(output, taken=found)
     archive = reading.read(found)
     problems = [printable(f"left out: {each}") for each in archive.left_out.values()]
     if not archive.cases:
         nothing = f"There is no saved benchmark in {printable(', '.join(sources))}."
+        if others:
+            nothing += f" These have no .json in their names, and were not read: {printable(first_few(others, 3))}."
         raise BadValue("\n".join([*problems, f"{nothing} Save runs there with pytest --benchmark-json=FILE."]))
-    result = analysis.analyse(archive, timeline(archive.runs, Path.cwd()), threshold)
+    result = analysis.analyse(archive, timeline(archive.runs, Path.cwd()), threshold, others)
     renderers = {".md": writers.markdown, ".json": writers.as_json, ".csv": writers.as_csv, ".html": charts.render}
     formats.write(outputs, result, renderers)
     columns, lines = shutil.get_terminal_size()

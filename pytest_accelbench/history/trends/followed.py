@@ -22,6 +22,11 @@ class Followed(NamedTuple):
     unit: str = ""
     threshold: float | None = None
 
+    @property
+    def is_timed(self) -> bool:
+        """It is read from a clock, so it depends on the whole machine."""
+        return self.name in (TIME, COMPILE_TIME)
+
     def is_worse(self, before: float, after: float) -> bool:
         return self.better is None or (after > before) == (self.better == "lower")
 

@@ -1,10 +1,9 @@
 """Read a folder of saved runs, one at a time, and keep only what a trend needs."""
 
 import math
-import os
 import re
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -13,20 +12,14 @@ from typing import Any, NamedTuple
 from ...errors import BadValue
 from ...options import Options
 from ...report import saved
-from ...report.runs import CaseResult, read_run
+from ...report.runs import read_run
 from ...report.schema import Judgement
 from ...results import Verdict
+from . import files
+from .conditions import Conditions, of_row, of_run
 from .followed import Followed, followed
 from .rerun import pytest_args
 
-#: What a figure depends on besides the code, each as a phrase. Runs that differ in any are never compared.
-Conditions = tuple[str, ...]
-
-_SETTINGS = (
-    *("timer", "size", "mesh", "grad", "deterministic", "loss", "optimizer", "autocast", "matmul_flags"),
-    *("threads", "compile_options", "compile_cache", "disable_gc"),
-)
-_GATED = "under the gate"
 # A base that ran in another environment has more to its name, and its changes are not the commit's.
 _BASE = re.compile(r"([0-9a-f]{10}), the merge base with \S+")
 # A verdict's interval is about this many standard errors wide.
@@ -55,7 +48,7 @@ class Link(NamedTuple):
     pairs: int
     #: The gate's interval, if it was sure of a change past its threshold.
     sure: tuple[float, float] | None
-    conditions: Conditions = ()
+    conditions: Conditions = Conditions()
 
 
 @dataclass
@@ -75,8 +68,6 @@ class SavedCase:
     readings: dict[Conditions, dict[tuple[str, str], Readings]] = field(default_factory=dict)
     #: The pytest arguments that measure it again.
     args: dict[Conditions, list[str]] = field(default_factory=dict)
-    #: The part of the conditions that stays the same from one runner of a pool to the next.
-    jobs: dict[Conditions, Conditions] = field(default_factory=dict)
     links: list[Link] = field(default_factory=list)
     #: The time of the latest commit that was gated, and the threshold then.
     threshold: tuple[float, float] = (-math.inf, Options.gate_threshold)
@@ -92,31 +83,11 @@ class Archive:
     reports: set[str] = field(default_factory=set)
 
 
-def json_files(sources: Sequence[str]) -> list[str]:
-    """Return the files named, and the JSON files in the folders named, each once."""
-    found: dict[str, str] = {}
-    for source in sources:
-        if not os.path.lexists(source):
-            raise BadValue(f"{source} does not exist. Name saved runs, or folders that hold them.")
-        for file in _json_files_in(source) if os.path.isdir(source) else [source]:
-            found.setdefault(os.path.realpath(file), file)
-    return list(found.values())
-
-
-def _json_files_in(top: str) -> list[str]:
-    files: list[str] = []
-    # A folder that cannot be listed is passed on as a file, so that it is named as left out.
-    for folder, inner, names in os.walk(top, onerror=lambda error: files.append(str(error.filename))):
-        inner[:] = [name for name in inner if name != ".git"]
-        files.extend(os.path.join(folder, name) for name in names if name.lower().endswith(".json"))
-    return sorted(files)
-
-
-def read(files: Sequence[str]) -> Archive:
+def read(runs: Sequence[str]) -> Archive:
     archive = Archive()
-    for file in files:
+    for file in runs:
         try:
-            _add(archive, file, saved.document(file))
+            _add(archive, file, files.document(file))
         except BadValue as error:
             archive.left_out[file] = f"{file} {error}."
             if isinstance(error, saved.IsReport):
@@ -131,22 +102,16 @@ def _add(archive: Archive, file: str, document: dict[str, Any]) -> None:
             entry["stats"].pop("data")
     cases = read_run(document, file).cases
     run, is_dirty = _run(file, document)
-    shared = tuple(_machine(document["machine_info"] or {}))
-    if run.commit is None:
-        shared += ("no commit",)
-    elif is_dirty:
-        shared += ("uncommitted changes",)
+    shared = of_run(document["machine_info"] or {}, run.commit, is_dirty=is_dirty)
     number = len(archive.runs)
     archive.runs.append(run)
     untimed = (document.get("accelbench") or {}).get("untimed", ())
     for case, entry in zip(cases, [*entries, *untimed], strict=False):  # The cases that have no row come last.
         kept = archive.cases.get(case.id) or archive.cases.setdefault(case.id, SavedCase())
         ours = (entry.get("extra_info") or {}).get("accelbench") or {}
-        settings = tuple(_settings(case, ours if case.device else entry.get("options")))
-        conditions = (*shared, *settings)
+        conditions = of_row(shared, case, ours if case.device else entry.get("options"))
         if conditions not in kept.readings:
             kept.readings[conditions], kept.args[conditions] = {}, pytest_args(case, ours)
-            kept.jobs[conditions] = _job(document["machine_info"] or {}, settings)
         by_name = kept.readings[conditions]
         for figure, value in followed(case, is_cold=ours.get("compile_cache") == "cold"):
             key = figure.name, figure.unit
@@ -178,37 +143,6 @@ def _seconds(date: object) -> float:
         return 0.0
 
 
-def _machine(info: Mapping[str, Any]) -> Iterator[str]:
-    """The host's name is left out: every job on a hosted runner has another."""
-    cpu = info.get("cpu") or {}
-    phrases = (
-        (cpu.get("brand_raw") or cpu.get("brand") or info.get("processor"),),
-        (info.get("machine"),),
-        (cpu.get("count"), "cores") if cpu.get("count") else (),
-        (info.get("system"), info.get("release")),
-        (info.get("python_implementation"), info.get("python_version")),
-    )
-    return filter(None, (" ".join(str(word) for word in words if word) for words in phrases))
-
-
-def _settings(case: CaseResult, given: object) -> Iterator[str]:
-    if case.device:
-        yield from case.device.split("; ")
-    if case.inputs:
-        yield f"inputs {case.inputs}"
-    if case.gate:  # It fixes the allocator's thresholds, which can halve a time.
-        yield _GATED
-    if isinstance(given, dict):
-        yield from (f"{name} {given[name]}" for name in _SETTINGS if given.get(name))
-
-
-def _job(machine: Mapping[str, Any], settings: Conditions) -> Conditions:
-    """Pairing cancels out which CPU a job got. But a change may cost one GPU, input or Python more than another."""
-    python = ".".join(str(machine.get("python_version") or "").split(".")[:2])
-    phrases = (machine.get("system"), machine.get("machine"), python and f"Python {python}", *settings)
-    return tuple(str(each) for each in phrases if each and not str(each).startswith(("cpu: ", "threads ", _GATED)))
-
-
 def _link(run: int, commit: str, gate: Judgement) -> Link | None:
     base, verdict = _BASE.fullmatch(gate.base), gate.second_chance or gate.verdict
     if not (base and verdict.compared) or gate.change is None or commit.startswith(base[1]):
@@ -219,7 +153,7 @@ def _link(run: int, commit: str, gate: Judgement) -> Link | None:
     low, high = map(math.log1p, gate.interval or (0, 0))
     if len(pairs) < 2 and not gate.interval:
         return None
-    # Pairs can agree by chance or share their luck, which the gate's interval allows for.
+    # Pairs can agree by chance or share one process's bias, which the gate's interval allows for.
     mean = sum(pairs) / max(1, len(pairs))
     of_pairs = sum((each - mean) ** 2 for each in pairs) / max(1, len(pairs) * (len(pairs) - 1))
     doubt = max(of_pairs, ((high - low) / _ERRORS_IN_INTERVAL) ** 2)

@@ -10,6 +10,8 @@ from ..formats import short
 from .reading import SavedRun
 from .rerun import is_hash
 
+_TRUNKS = ("origin/HEAD", "origin/main", "origin/master", "main", "master", "HEAD")
+
 
 @dataclass(frozen=True)
 class Commit:
@@ -41,7 +43,7 @@ def timeline(runs: Sequence[SavedRun], repository: Path) -> Timeline:
     try:
         known = {commit: text for commit, text in subjects(repository, hashes).items() if commit in hashes}
         parents = _first_parents(repository, known)
-        line = _main_line(parents, known.keys() - _merged_in(repository, known))
+        line = _main_line(parents, known, _latest_on_trunk(repository, known))
     except GitFailed:
         known, parents, line = {}, {}, []
 
@@ -79,22 +81,25 @@ def _first_parents(repository: Path, commits: Collection[str]) -> dict[str, str]
     return {commit: parents[0] if parents else "" for commit, *parents in lines}
 
 
-def _merged_in(repository: Path, saved: Collection[str]) -> set[str]:
-    """Return the commits that merges brought into the latest saved commit on `HEAD`'s line of first parents."""
-    line = git(repository, "rev-list", "--first-parent", "--ignore-missing", "HEAD", "--").split()
-    latest = next((commit for commit in line if commit in saved), None)
-    return set(git(repository, "rev-list", latest, "--").split()).difference(line) if latest else set()
+def _latest_on_trunk(repository: Path, saved: Collection[str]) -> str | None:
+    """Return the latest saved commit among the first parents of the default branch, or else of `HEAD`."""
+    for ref in _TRUNKS:
+        line = git(repository, "rev-list", "--first-parent", "--ignore-missing", ref, "--").split()
+        if latest := next((commit for commit in line if commit in saved), None):
+            return latest
+    return None
 
 
-def _main_line(parents: Mapping[str, str], saved: Collection[str]) -> list[str]:
-    """Return the saved commits on the line of first parents that has the most, oldest first.
+def _main_line(parents: Mapping[str, str], saved: Collection[str], through: str | None) -> list[str]:
+    """Return the saved commits on one line of first parents, oldest first: of those with `through`, the fullest.
 
     A commit on a side branch lacks what the line gained meanwhile, which would show as a step.
     """
-    counts: dict[str, int] = {}
+    ranks: dict[str, tuple[bool, int]] = {}
     for commit, parent in parents.items():
-        counts[commit] = counts.get(parent, 0) + (commit in saved)
-    line, commit = [], max(reversed(counts), key=counts.__getitem__, default="")
+        is_through, count = ranks.get(parent, (False, 0))
+        ranks[commit] = is_through or commit == through, count + (commit in saved)
+    line, commit = [], max(reversed(ranks), key=ranks.__getitem__, default="")
     while commit in parents:
         line.append(commit)
         commit = parents[commit]

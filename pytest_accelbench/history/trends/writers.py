@@ -20,8 +20,8 @@ _COLUMNS = (
 
 
 def where(found: Finding) -> str:
-    """Name one commit alone only if no other is known that may be it."""
-    is_next = found.span[1] - found.span[0] == 1 and (found.commit.parent or found.good).startswith(found.good)
+    """Name one commit alone only if it is known to be the only one since the last good run."""
+    is_next = found.span[1] - found.span[0] == 1 and (found.commit.parent or "").startswith(found.good)
     if not found.commit.id or is_next:
         return f"at {found.commit.name}"
     span = f"{short(found.good)}..{short(found.bad)}"
