@@ -209,3 +209,24 @@ def test_a_figure_may_be_zero_or_below(loss, forwards, backwards):
     found = Judgement(Verdict.REGRESSED, change=0.01, losses=(loss,))
     assert move_of(loss.figure, found)[1:3] == forwards
     assert move_of(loss.figure, found, backwards=True)[1:3] == backwards
+
+
+@pytest.mark.parametrize(
+    ("figure", "moves", "rest"),
+    [
+        ("peak_memory", {10: 0.03, 20: 0.5, 40: 0.03}, 0.06),
+        ("peak_memory", {10: 0.01, 20: 0.5, 40: 0.01}, None),
+        ("accuracy", {10: -0.03, 20: -0.5, 40: -0.03}, -0.06),
+        ("accuracy", {20: -0.1, 40: -0.2}, None),
+    ],
+)
+def test_creep_beside_a_culprit_is_found_in_any_figure(figure, moves, rest):
+    def judge(base, head):
+        before, after = (1e8 * (1 + sum(moves[at] for at in moves if at <= int(it[1:]))) for it in (base, head))
+        losses = (Loss(figure, before, after),) if abs(after - before) > 5e6 else ()
+        return {"a": Judgement(Verdict.REGRESSED if losses else Verdict.UNCHANGED, threshold=0.05, losses=losses)}
+
+    findings = Search(Graph("c0", "c64", LINE), lambda base, head, *_: judge(base, head)).run(judge("c0", "c64"))
+    assert (Kind.CULPRIT, "c20") in [(each.kind, each.line[-1]) for each in findings]
+    creep = [move_of(figure, each.judgement).change for each in findings if each.kind is Kind.CREEP]
+    assert creep == ([pytest.approx(rest)] if rest else [])

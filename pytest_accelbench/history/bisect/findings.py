@@ -6,11 +6,9 @@ from enum import Enum
 from typing import NamedTuple
 
 from ...gate.stats.sequential import TIME
-from ...measure.figures import FIGURES, Gating
 from ...report.schema import Judgement
 from ...results import Interval, Loss, Verdict
-
-_COUNTED = {each.name for each in FIGURES if each.gate in (Gating.EXACT, Gating.THRESHOLD)}
+from ..followed import COUNTED
 
 
 class Kind(Enum):
@@ -48,7 +46,7 @@ def figures(found: Judgement) -> list[str]:
     """Name the figures that a verdict is about. The mean time and the median count as one."""
     names = [loss.figure for loss in found.losses]
     # Once a count or a peak is worse, the gate no longer judges the time.
-    also_time = found.time_verdict is found.verdict and _COUNTED.isdisjoint(names)
+    also_time = found.time_verdict is found.verdict and COUNTED.keys().isdisjoint(names)
     return [*names, TIME] if also_time or not names else names
 
 

@@ -10,7 +10,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from ...gate.stats.sequential import TIME
 from ...report.schema import Judgement
-from ...results import Verdict
+from ...results import Loss, Verdict
+from ..followed import COUNTED
 from .findings import Finding, Kind, figures
 from .graph import Graph
 
@@ -34,7 +35,7 @@ class Search:
         line = self._graph.main_line()
         worse = _with(Verdict.REGRESSED, ends)
         found = self._narrow(line, worse, frozenset())
-        rests = (_rest(case, line, worse[case], _of(case, found)) for case in worse)
+        rests = (_rest(whole, _of(whole.case, found)) for whole in _findings(Kind.CREEP, line, worse))
         return [*found, *filter(None, rests)]
 
     def _judge(self, line: Line, cases: Sequence[str], searched: Line) -> Judgements:
@@ -163,16 +164,25 @@ def _through_merge(merge: Finding, inner: Sequence[Finding], closed: Sequence[Fi
     if not any(each.kind is Kind.CULPRIT for each in own):
         return [dataclasses.replace(merge, inside=[*own, *unsearched])]
     found = [dataclasses.replace(each, merges=(merge.line[-1], *each.merges)) for each in own]
-    if rest := _rest(merge.case, merge.line, merge.judgement, own):
+    if rest := _rest(merge, own):
         found.append(dataclasses.replace(rest, kind=Kind.CULPRIT, inside=unsearched))
     return found
 
 
-def _rest(case: str, line: Line, whole: Judgement, found: Sequence[Finding]) -> Finding | None:
-    """Return the part of the whole change in time that the findings surely leave over, if it is past the threshold."""
+def _rest(whole: Finding, found: Sequence[Finding]) -> Finding | None:
+    """Return the part of one figure's whole change that the findings inside it surely leave unexplained."""
+    parts = [each.judgement for each in found if each.figure == whole.figure]
+    if whole.figure == TIME:
+        rest = _rest_of_time(whole.judgement, parts)
+    else:
+        rest = _rest_of_loss(whole.figure, whole.judgement, parts)
+    return rest and Finding(whole.case, whole.figure, Kind.CREEP, whole.line, rest, is_rest=True)
+
+
+def _rest_of_time(whole: Judgement, parts: Sequence[Judgement]) -> Judgement | None:
     logs, squares = [], 0.0
-    for each in (whole, *(it.judgement for it in found)):
-        if each.change is None or not each.interval or each.figure != whole.figure or each.losses:
+    for each in (whole, *parts):
+        if each.change is None or not each.interval or each.figure != whole.figure:
             return None
         logs.append(math.log1p(each.change))
         squares += ((math.log1p(each.interval[1]) - math.log1p(max(each.interval[0], -0.99))) / 2) ** 2
@@ -180,5 +190,17 @@ def _rest(case: str, line: Line, whole: Judgement, found: Sequence[Finding]) -> 
     if rest <= margin or math.expm1(rest) < (whole.threshold or 0):
         return None
     interval = math.expm1(rest - margin), math.expm1(rest + margin)
-    left_over = Judgement(Verdict.REGRESSED, change=math.expm1(rest), interval=interval, figure=whole.figure)
-    return Finding(case, TIME, Kind.CREEP, line, left_over, is_rest=True)
+    return Judgement(Verdict.REGRESSED, change=math.expm1(rest), interval=interval, figure=whole.figure)
+
+
+def _rest_of_loss(figure: str, whole: Judgement, parts: Sequence[Judgement]) -> Judgement | None:
+    """A verdict does not hold a tracked figure's own threshold, so any sure remainder of such a figure counts."""
+    total, *explained = (loss for each in (whole, *parts) for loss in each.losses if loss.figure == figure)
+    after = total.after - sum(each.after - each.before for each in explained)
+    margin = math.hypot(*(each.margin or 0 for each in (total, *explained)))
+    rest = (after - total.before) * math.copysign(1, total.after - total.before)
+    if rest <= margin or math.isclose(after, total.before):
+        return None
+    if figure in COUNTED and not COUNTED[figure].matters(total.before, after, whole.threshold or 0):
+        return None
+    return Judgement(Verdict.REGRESSED, losses=(Loss(figure, total.before, after, margin or None),))

@@ -15,9 +15,9 @@ from ...report import saved
 from ...report.runs import read_run
 from ...report.schema import Judgement
 from ...results import Verdict
+from ..followed import Followed, followed
 from . import files
 from .conditions import Conditions, of_row, of_run
-from .followed import Followed, followed
 from .rerun import pytest_args
 
 # A base that ran in another environment has more to its name, and its changes are not the commit's.

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...measure.figures import Gating
+from ..followed import Followed
 from .conditions import Conditions, Phrases, difference
-from .followed import Followed
 from .reading import Readings, SavedCase
 from .steps import LEAST_RUN, Values
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from ..._util.units import format_quantity, format_time
-from ...gate.readings import COMPILE_TIME, allowed_loss
-from ...gate.stats.sequential import TIME, Limits
-from ...measure.figures import FIGURES, Gating
-from ...report.runs import CaseResult
+from .._util.units import format_quantity, format_time
+from ..gate.readings import COMPILE_TIME, allowed_loss
+from ..gate.stats.sequential import TIME, Limits
+from ..measure.figures import FIGURES, Gating
+from ..report.runs import CaseResult
 
 
 class Followed(NamedTuple):
@@ -44,18 +44,19 @@ class Followed(NamedTuple):
 
 _TIME = Followed(TIME, format_time, "lower")
 _COMPILE_TIME = Followed(COMPILE_TIME, format_time, "lower")
-_COUNTED = [
-    Followed(each.name, each.unit.show, each.better, each.gate)
+#: The counts and peaks, by name.
+COUNTED = {
+    each.name: Followed(each.name, each.unit.show, each.better, each.gate)
     for each in FIGURES
     if each.gate in (Gating.EXACT, Gating.THRESHOLD)
-]
+}
 
 
 def followed(case: CaseResult, *, is_cold: bool) -> Iterator[tuple[Followed, float]]:
     """A compile time counts only if its caches were cold."""
     if case.median is not None:
         yield _TIME, case.median
-    for figure in (*_COUNTED, _COMPILE_TIME) if is_cold else _COUNTED:
+    for figure in (*COUNTED.values(), _COMPILE_TIME) if is_cold else COUNTED.values():
         if (value := case.figures.get(figure.name)) is not None:
             yield figure, value
     for name, each in case.tracked.items():
