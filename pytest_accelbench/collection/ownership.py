@@ -1,4 +1,9 @@
-"""Whose marker is it? A project may have its own `fwd`, `bwd`, `fwd_bwd`, `spmd` or `accel`. This needs no torch."""
+"""Tell our `fwd`, `bwd`, `fwd_bwd`, `spmd` and `accel` markers from a project's own. This needs no torch.
+
+A marker whose arguments ours takes is ours if the test's file uses the plugin, if only ours takes those arguments,
+or if the project has not registered the name and torch is installed. Any other marker is the project's, but in a file
+that uses the plugin it is refused as a mistake if its name is not registered or a keyword is one of ours misspelt.
+"""
 
 import difflib
 import inspect
@@ -25,46 +30,45 @@ def has_our_fixture(node: pytest.Item) -> bool:
 
 
 class Ownership:
+    """Applies the rule above to one run's markers, unless the ini key `accel_markers` lists ours."""
+
     def __init__(self, config: pytest.Config) -> None:
         self._declared = declared_markers(config)
         ours = {name + text for name, text in MARKERS.items()}
         lines = [line for line in config.getini("markers") if line not in ours and "accelbench" not in line]
-        #: The names that the project, or another plugin, has registered too.
-        self._contested = {re.split(r"[:(]", line)[0].strip() for line in lines} & set(SHARED_MARKERS)
-        self._files_in_use: dict[Path, bool] = {}
+        #: The names that the project, or another plugin, has registered.
+        self._registered = {re.split(r"[:(]", line)[0].strip() for line in lines} & set(SHARED_MARKERS)
+        self._using_files: dict[Path, bool] = {}
 
     def is_ours(self, mark: pytest.Mark, node: pytest.Item) -> bool:
+        """A mistake in our marker counts as ours too, so that reading its arguments refuses it."""
         if mark.name not in SHARED_MARKERS:
             return mark.name in MARKERS
         if self._declared is not None:
             return mark.name in self._declared
-        contested = mark.name in self._contested
-        if not _fits(mark):  # It may be ours with a mistake in it, which is then refused.
-            return (not contested or _has_misspelling(mark)) and self._in_use_around(node)
-        if has_our_fixture(node) or _is_distinctive(mark):
-            return True
-        if contested:
-            return self._in_use_around(node)
-        return find_spec("torch") is not None
+        is_free = mark.name not in self._registered
+        if _ours_takes(mark):
+            return _only_ours_takes(mark) or self._uses_plugin(node) or (is_free and find_spec("torch") is not None)
+        return (is_free or _has_misspelling(mark)) and self._uses_plugin(node)
 
     def doubtful(self, items: Iterable[pytest.Item]) -> Iterator[str]:
         """Yield the names of the markers that were left to the project, though they could have been ours."""
         if self._declared is None and "torch" in sys.modules:
             for item in items:
                 for mark in item.iter_markers():
-                    if mark.name in self._contested and _fits(mark) and not self.is_ours(mark, item):
+                    if mark.name in self._registered and _ours_takes(mark) and not self.is_ours(mark, item):
                         yield mark.name
 
-    def _in_use_around(self, node: pytest.Item) -> bool:
+    def _uses_plugin(self, node: pytest.Item) -> bool:
         """Tell whether the test, or its file, uses our fixtures or imports from us, whichever tests are selected."""
         if has_our_fixture(node):
             return True
-        if node.path not in self._files_in_use:
+        if node.path not in self._using_files:
             values = list(vars(getattr(node, "module", None) or ModuleType("")).values())
             names = {name for value in values for name in _fixture_names(value)}.intersection(FIXTURES)
             uses_fixture = any(is_our_fixture(node, name) for name in names)
-            self._files_in_use[node.path] = uses_fixture or any(map(_is_from_us, values))
-        return self._files_in_use[node.path]
+            self._using_files[node.path] = uses_fixture or any(map(_is_from_us, values))
+        return self._using_files[node.path]
 
 
 def _fixture_names(value: object) -> Iterator[str]:
@@ -87,7 +91,7 @@ def _is_from_us(value: object) -> bool:
     return str(home).partition(".")[0] == "pytest_accelbench"
 
 
-def _fits(mark: pytest.Mark) -> bool:
+def _ours_takes(mark: pytest.Mark) -> bool:
     """Tell whether a marker's arguments have the form that ours takes."""
     if mark.name in MODES:
         return not (mark.args or mark.kwargs)
@@ -101,8 +105,8 @@ def _has_misspelling(mark: pytest.Mark) -> bool:
     return any(difflib.get_close_matches(keyword, ACCEL, cutoff=0.75) for keyword in unknown)
 
 
-def _is_distinctive(mark: pytest.Mark) -> bool:
-    """Tell whether a marker that fits has arguments that no other marker of its name is likely to take."""
+def _only_ours_takes(mark: pytest.Mark) -> bool:
+    """Tell whether the arguments are specific to this plugin: an axis of -1, or a valid keyword besides `device`."""
     if mark.name == "spmd":
         return -1 in mark.kwargs.values()
     if mark.kwargs.keys() <= {"device"}:
