@@ -172,7 +172,11 @@ def state_holder(fn: Callable[..., Any]) -> object:
 
     The state of any other callable, such as one that counts its calls, is left alone, as a closure's is.
     """
-    return fn if any(isinstance(node.value, torch.nn.Module | torch.Tensor) for node in walk(fn)) else None
+    return fn if any(_is_module_or_tensor(node.value) for node in walk(fn, skip=_is_module_or_tensor)) else None
+
+
+def _is_module_or_tensor(value: object) -> bool:
+    return isinstance(value, torch.nn.Module | torch.Tensor)
 
 
 class Rewinder:
