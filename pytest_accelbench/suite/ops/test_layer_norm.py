@@ -12,6 +12,10 @@ EPSILON = 1e-5
 
 
 def layer_norm(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    if x.is_cpu and torch.is_grad_enabled() and scale.dtype.itemsize < 4:
+        # torch's CPU backward sums the gradients of `scale` and `shift` in the type of `x`, one sum for each thread.
+        # In bfloat16 on one thread they are off by 2% at 256 rows, and by 7% at 4,096. So apply the two apart.
+        return torch.addcmul(shift, F.layer_norm(x, scale.shape, eps=EPSILON), scale)
     # Under amp this runs in float32, which CUDA's autocast arranges and the CPU's does not.
     return F.layer_norm(x.to(scale.dtype), scale.shape, scale, shift, EPSILON)
 
