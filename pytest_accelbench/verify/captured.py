@@ -4,7 +4,7 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
@@ -15,13 +15,15 @@ from .._compat.torch import is_fully_sharded
 from ..state.objects import BUILT_WHOLE, Node, closure_of, walk
 from ..state.snapshots import Bindings, Snapshot
 
-_CALLS_DEEP = 3
+_CALLS_DEEP = 4
+_LIBRARIES = {"torch", "torch_xla", "triton", "numpy", "pytest", "_pytest", "pytest_benchmark", "pytest_accelbench"}
+_SUITE = "pytest_accelbench.suite"
 _CACHED: Any = type(functools.cache(len))
 _UNSET = object()
 
 
 class CapturedState:
-    """What a function reaches through its closure and its globals, as it is before the first call."""
+    """What a function reaches through closures, globals and classes, as it is before the first call."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         self._fn = fn
@@ -31,11 +33,13 @@ class CapturedState:
         self._misses = {cache: cache.cache_info().misses for cache in caches}
 
     def _snapshots(self) -> list[Snapshot]:
-        found: list[Snapshot] = []
+        found: list[Snapshot] = [
+            *map(_Attributes, _namespaces_of(each.value for each in self._nodes.values()).values())
+        ]
         for node in self._nodes.values():
             if inspect.isfunction(node.value):
                 found += map(_Cell, node.value.__closure__ or ())
-                found += [_Global(node.value.__globals__, name) for name in _global_names(node.value)]
+                found += [_Global(node.value.__globals__, name) for name in _names_in(node.value)]
             elif node.contents and not isinstance(node.value, (*BUILT_WHOLE, DistributedDataParallel)):
                 found.append(Bindings(node.value))
         return found
@@ -45,6 +49,16 @@ class CapturedState:
 
     def changed(self) -> bool:
         return bool(self._filled_caches()) or any(snapshot.changed() for snapshot in self._first)
+
+    def tensors(self) -> list[torch.Tensor]:
+        """Return the tensors that the function held before its first call, other than parameters."""
+        values = (node.value for node in self._nodes.values())
+        return [each for each in values if isinstance(each, torch.Tensor) and not isinstance(each, torch.nn.Parameter)]
+
+    def numbers(self) -> list[float]:
+        """Return the Python floats that the function held before its first call."""
+        held = (each for node in self._nodes.values() if node.contents for each in node.contents.values())
+        return [each for each in held if type(each) is float]
 
     def has_new_tensors(self) -> bool:
         now = _reached_from(self._fn)
@@ -100,26 +114,91 @@ class _Global:
             self._namespace[self._name] = self._value
 
 
+class _Attributes:
+    """The attributes of a class or of a Python module."""
+
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+        self._values = self._now()
+
+    def _now(self) -> dict[str, object]:
+        # Python adds dunder names, and imports add submodules.
+        items = list(vars(self._owner).items())
+        return {name: value for name, value in items if not (name.startswith("__") or _is_python_module(value))}
+
+    def changed(self) -> bool:
+        now = self._now()
+        return now.keys() != self._values.keys() or any(now[name] is not self._values[name] for name in now)
+
+    def restore(self) -> None:
+        now = self._now()
+        for name in now.keys() - self._values.keys():
+            delattr(self._owner, name)
+        for name, value in self._values.items():
+            if now.get(name, _UNSET) is not value:
+                setattr(self._owner, name, value)
+
+
 def _reached_from(fn: Callable[..., Any]) -> dict[int, Node]:
-    nodes = latest = {id(node.value): node for node in walk(fn, skip=is_fully_sharded)}
-    for _ in range(_CALLS_DEEP):
-        roots = [each for node in latest.values() for each in _reached_by(node.value)]
-        found = (node for node in walk(tuple(roots), skip=is_fully_sharded))
+    """Return the objects that `fn` can reach, by id. Of a class or a Python module, follow what reached code names."""
+    nodes: dict[int, Node] = {}
+    namespaces: dict[int, Any] = {}
+    names = {"__call__", "forward", "backward"}
+    roots: list[object] = [fn]
+    for _ in range(_CALLS_DEEP + 1):
+        found = walk(tuple(roots), skip=lambda value: id(value) in nodes or is_fully_sharded(value))
         latest = {id(node.value): node for node in found if id(node.value) not in nodes}
-        nodes = nodes | latest
+        nodes.update(latest)
+        values = [node.value for node in latest.values()]
+        names.update(*(_names_in(value) for value in values if inspect.isfunction(value)))
+        namespaces |= _namespaces_of(values)
+        roots = [each for value in values for each in _reached_by(value)]
+        roots += [vars(owner)[name] for owner in namespaces.values() for name in sorted(names & vars(owner).keys())]
     return nodes
 
 
 def _reached_by(value: Any) -> list[object]:
     if type(value) is _CACHED:
         return [value.__wrapped__]
+    if type(value) in (staticmethod, classmethod):
+        return [value.__func__]
+    if type(value) is property:
+        return [value.fget]
     if not inspect.isfunction(value):
         return []
-    named = [value.__globals__.get(name) for name in _global_names(value)]
+    named = [value.__globals__.get(name) for name in _names_in(value)]
     return [*closure_of(value).values(), vars(value), value.__defaults__, *named]
 
 
-def _global_names(function: types.FunctionType) -> tuple[str, ...]:
-    """Return the names that a function may look up. torch and the standard library store no kernel's results."""
-    package = str(function.__globals__.get("__name__")).partition(".")[0]
-    return () if package == "torch" or package in sys.stdlib_module_names else function.__code__.co_names
+def _namespaces_of(values: Iterable[Any]) -> dict[int, Any]:
+    """Return the Python modules and classes among `values`, the classes of the rest, and all their bases, by id."""
+    found: dict[int, Any] = {}
+    for value in values:
+        if _is_python_module(value):
+            found |= {} if _is_library(vars(value).get("__name__")) else {id(value): value}
+        else:
+            bases = (value if issubclass(type(value), type) else type(value)).__mro__
+            found |= {id(base): base for base in bases if not _is_library(base.__module__)}
+    return found
+
+
+def _names_in(function: types.FunctionType) -> list[str]:
+    """Return the globals and attributes that a function may look up, in its nested functions too."""
+    names: list[str] = []
+    pending = [] if _is_library(function.__globals__.get("__name__")) else [function.__code__]
+    while pending:
+        code = pending.pop()
+        names += code.co_names
+        pending += (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return names
+
+
+def _is_python_module(value: object) -> bool:
+    return issubclass(type(value), types.ModuleType)
+
+
+def _is_library(module_name: object) -> bool:
+    """Tell whether a module belongs to a library that stores no kernel's results."""
+    name = str(module_name)
+    package = name.partition(".")[0]
+    return package in sys.stdlib_module_names or (package in _LIBRARIES and not name.startswith(_SUITE))

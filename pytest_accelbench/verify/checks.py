@@ -10,7 +10,15 @@ from ..call.step import Step
 from .captured import CapturedState
 from .differences import check_failure
 from .effects import Effects
-from .probes import kept_values, other_values, precomputed_values, repeated_call, unwritten_memory, used_memory
+from .probes import (
+    kept_values,
+    module_state,
+    other_values,
+    precomputed_values,
+    repeated_call,
+    unwritten_memory,
+    used_memory,
+)
 from .reference import Expectation
 from .trials import Trials
 
@@ -24,6 +32,7 @@ PROBES: tuple[Callable[[Trials], None], ...] = (
     precomputed_values.probe,
     repeated_call.probe,
     used_memory.probe,
+    module_state.probe,
     unwritten_memory.probe,
 )
 

@@ -5,7 +5,8 @@ A *path* names a value by where it is: `output[1].keys`, `args[0]`, `kwargs['cac
 
 import enum
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -143,10 +144,30 @@ def observe(step: Step, make_call: Callable[[], Call], *, trainable: bool) -> tu
     )
 
 
+def last_of(calls: int, make_call: Callable[[], Call]) -> Call:
+    for _ in range(calls - 1):
+        make_call()
+    return make_call()
+
+
+def _values_in(
+    root: object, path: str, *, within: bool = False, above: tuple[int, ...] = ()
+) -> Iterator[tuple[str, Any]]:
+    """Yield as `everything_in` does, and look into dict views and NumPy's arrays of objects, strings and records."""
+    numpy = sys.modules.get("numpy")
+    for where, leaf in everything_in(root, path, within=within):
+        is_array = numpy and isinstance(leaf, numpy.ndarray) and leaf.dtype.kind not in "biufc"
+        if (is_array or isinstance(leaf, MappingView)) and id(leaf) not in above:
+            items = leaf.tolist() if is_array else list(leaf)
+            yield from _values_in(items, where, within=within, above=(*above, id(leaf)))
+        else:
+            yield where, leaf
+
+
 def _read_output(output: object, backend: Backend) -> HostValues:
     plain = torch.Tensor | int | float | complex
     found = HostValues(listed={path for path, leaf in leaves(output, "output") if isinstance(leaf, plain)})
-    for path, leaf in everything_in(output, "output"):
+    for path, leaf in _values_in(output, "output"):
         if isinstance(leaf, torch.Tensor):
             found.arrays[path] = _to_host(leaf, backend)
             if leaf.is_nested:
@@ -163,7 +184,7 @@ def _read_state(
 ) -> HostValues:
     """Read arguments and modules. `trainable` includes trainable parameters, and `grads` includes gradients."""
     found = HostValues()
-    for path, leaf in (each for name, root in roots for each in everything_in(root, name, within=True)):
+    for path, leaf in (each for name, root in roots for each in _values_in(root, name, within=True)):
         if not isinstance(leaf, torch.Tensor):
             _add(found, path, leaf)
             continue

@@ -1,33 +1,62 @@
 """Trace which inputs each of a call's operators depends on."""
 
 import re
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from .._compat.torch import packet_of
-from ..count.operators import memory_of, tensors_among
+from .._compat.torch import as_spied, packet_of
+from ..count.operators import NO_ARITHMETIC, memory_of, tensors_among
 
 _PRODUCT = re.compile(r"m[mv]_?$|matmul|convolution|attention")
 _WITH_A_SUMMAND = {"addmm", "addmv", "addbmm", "baddbmm"}
+# These copy, cast or lay out values.
+_MOVE = re.compile(r"copy|clone|detach|view|lift_fresh|_local_scalar_dense|^cat$|^stack$|^repeat|pad|^flip$")
+# These take only a shape and a type from their operand.
+_FACTORY = re.compile(r"_like$|^new_")
+
+#: Positions in the list of a call's inputs.
+Sources = frozenset[int]
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One operator that computed something from the inputs."""
+
+    name: str
+    sources: Sources
+    #: For a matrix product, a convolution or attention, the sources of each factor. A bias or a mask is no factor.
+    factors: tuple[Sources, ...]
+    #: Copies of the results that have a size which the `Lineage` was asked to keep.
+    results: tuple[torch.Tensor, ...]
 
 
 class Lineage:
-    """Follows a call's operators, to find a product that has some of `among` behind it and none of `others`."""
+    """Give `seen` to an `OperatorSpy`, and read `operations` after the call."""
 
-    def __init__(self, among: Iterable[torch.Tensor], others: Iterable[torch.Tensor]) -> None:
-        # What lies behind each piece of memory: `True` for one of `among`, and `False` for one of `others`.
-        self._behind = {memory_of(each): {True} for each in among} | {memory_of(each): {False} for each in others}
-        self.product: str | None = None
+    def __init__(self, inputs: Sequence[torch.Tensor], sizes_to_keep: Collection[int] = ()) -> None:
+        self.operations: list[Operation] = []
+        self._sizes_to_keep = sizes_to_keep
+        self._sources: dict[int, Sources] = defaultdict(frozenset)
+        for position, tensor in enumerate(inputs):
+            self._sources[memory_of(as_spied(tensor))] |= {position}
 
     def seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
-        operands = tensors_among((*args, *kwargs.values()))
-        sources = [self._behind.get(memory_of(each), set()) for each in operands]
-        behind = set().union(*sources)
-        name = packet_of(operator).__name__
-        factors = set().union(*sources[1:3]) if name in _WITH_A_SUMMAND else behind
-        if factors == {True} and _PRODUCT.search(name):
-            self.product = self.product or name
-        for tensor in tensors_among((result,)):
-            self._behind[memory_of(tensor)] = behind
+        name, results = packet_of(operator).__name__, tensors_among((result,))
+        operands = [self._sources[memory_of(each)] for each in tensors_among((*args, *kwargs.values()))]
+        sources: Sources = frozenset() if _FACTORY.search(name) else frozenset().union(*operands)
+        for tensor in results:
+            self._sources[memory_of(tensor)] = sources
+        is_move = getattr(operator, "is_view", False) or _MOVE.search(name)
+        if sources and not is_move and getattr(operator, "namespace", "") not in NO_ARITHMETIC:
+            kept = tuple(each.clone() for each in results if each.numel() in self._sizes_to_keep)
+            self.operations.append(Operation(name, sources, _factors(name, operands), kept))
+
+
+def _factors(name: str, operands: list[Sources]) -> tuple[Sources, ...]:
+    if not _PRODUCT.search(name):
+        return ()
+    return tuple(operands[1:3] if name in _WITH_A_SUMMAND else operands[: 3 if "attention" in name else 2])

@@ -21,10 +21,10 @@ from ..errors import AccelError
 from ..state.inputs import Arguments, Inputs
 from ..state.placing import Placer, listed_tensors
 from .differences import EffectsDiff, Mismatch, ResultKey
-from .effects import Effects, observe, tensors_of
-from .lineage import Lineage
+from .effects import Effects, last_of, observe, tensors_of
+from .lineage import Lineage, Operation
 from .tolerance import Tolerance
-from .variations import FLOAT_VARIATIONS, INTEGER_VARIATIONS
+from .variations import all_targets
 
 __tracebackhide__ = True
 
@@ -54,6 +54,8 @@ class Reference:
     atol: float | None = None
     #: Its arguments come from `setup=`.
     has_setup: bool = False
+    #: How many calls a run makes, with nothing put back between them. The last one gives the output.
+    calls: int = 1
 
     def on_any_rank(self, condition: object) -> bool:
         return bool(self.agree(float(bool(condition))))
@@ -79,9 +81,12 @@ class Reference:
                 stack.enter_context(new_memory_poisoned())
             yield step
 
+    def _observe(self, step: Step, upstream: Upstream | None) -> Effects:
+        return observe(step, lambda: last_of(self.calls, lambda: step.call(upstream)), trainable=not self.mode.steps)[1]
+
     def run(self, arguments: Arguments, upstream: Upstream | None = None, seed: int = SEED) -> Effects:
         with self._step(arguments, self.on, self.mode.precision.name, seed) as step:
-            return observe(step, lambda: step.call(upstream), trainable=not self.mode.steps)[1]
+            return self._observe(step, upstream)
 
     def judge(self, arguments: Arguments, upstream: Upstream | None = None) -> Effects | None:
         """Run in float64, on the device or else on the host. Return `None` if neither can."""
@@ -90,7 +95,7 @@ class Reference:
                 suppress(RuntimeError, TypeError, ValueError, AssertionError, KeyError),  # It may have no float64.
                 self._step(arguments, backend, "fp64", SEED) as step,
             ):
-                return observe(step, lambda: step.call(upstream), trainable=not self.mode.steps)[1]
+                return self._observe(step, upstream)
         return None
 
     def paths_used(self, arguments: Arguments) -> set[str]:
@@ -106,15 +111,13 @@ class Reference:
                 step.fn(*step.inputs.args, **step.inputs.kwargs)
         return {path for path, tensor in tensors.items() if id(tensor) in used}
 
-    def product_among(self, arguments: Arguments, positions: Collection[int]) -> str | None:
-        """Name a product that the reference computes from the floating inputs at `positions` alone."""
+    def operations(self, arguments: Arguments, sizes_to_keep: Collection[int] = ()) -> list[Operation]:
+        """Return what the reference's forward computes from its inputs, which are numbered as in `all_targets`."""
         with self._step(arguments, self.on, self.mode.precision.name, SEED) as step:
-            inputs = [*FLOAT_VARIATIONS[0].targets(step.inputs), *INTEGER_VARIATIONS[0].targets(step.inputs)]
-            others = [each for at, each in enumerate(inputs) if at not in positions]
-            lineage = Lineage((inputs[at] for at in positions), others)
+            lineage = Lineage(all_targets(step.inputs), sizes_to_keep)
             with OperatorSpy(lineage.seen), torch.no_grad(), step.mode.precision.autocast():
                 step.fn(*step.inputs.args, **step.inputs.kwargs)
-        return lineage.product
+        return lineage.operations
 
     @cached_property
     def tolerance(self) -> Tolerance:
@@ -154,11 +157,12 @@ class Expectation:
         self._judge: Effects | None = self._run_judge()
         self._is_judged = True
 
-    def rerun(self, arguments: Arguments, upstream: Upstream | None) -> "Expectation":
+    def rerun(self, arguments: Arguments, upstream: Upstream | None, calls: int = 1) -> "Expectation":
         """Return the expectation for other values. Keep them in the arguments: `compare` may run float64 on them."""
         other = copy.copy(self)
         other._arguments, other._upstream, other._is_judged, other._judge = arguments, upstream, False, None
-        other.effects = self.reference.run(arguments, upstream)
+        other.reference = dataclasses.replace(self.reference, calls=calls)
+        other.effects = other.reference.run(arguments, upstream)
         return other
 
     def _run_judge(self) -> Effects | None:

@@ -1,23 +1,24 @@
 """What the probes have in common: run the call and its reference again, and compare the two."""
 
-from collections.abc import Callable, Collection, Iterable
-from contextlib import ExitStack, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 
 from .._compat.dynamo import force_eager
 from .._compat.torch import new_memory_poisoned
 from ..call.seeding import seeded
-from ..call.step import Step, Upstream
+from ..call.step import Call, Step, Upstream
 from ..errors import AccelError
 from ..state.tensors import same_bits
 from .captured import CapturedState
 from .differences import EffectsDiff, Mismatch, ResultKey
-from .effects import Effects, observe
+from .effects import Effects, last_of, observe
 from .reference import SEED, Expectation
-from .variations import FLOAT_VARIATIONS, INTEGER_VARIATIONS, SINGLE_INPUT_VARIATIONS, Variation
+from .variations import FLOAT_VARIATIONS, INTEGER_VARIATIONS, Variation, of_one_input
 
 __tracebackhide__ = True
 
@@ -31,16 +32,22 @@ class Trial:
     mismatches: list[Mismatch]
     #: The reference's results that differ from those of its first run.
     changed: set[ResultKey]
+    #: The call disagrees because it still gives the answer for the given values.
+    gives_first_answer: bool
 
 
 @dataclass(frozen=True)
 class Agreement:
-    """The result of trying several variations in turn. With neither field set, none of them told anything."""
+    """The result of trying several variations in turn. Without `found` or `mismatches`, none told anything."""
 
     #: The two sides agreed on one variation.
     found: bool
     #: From the first variation on which they disagreed.
     mismatches: list[Mismatch]
+    #: The variations were of floating inputs.
+    floating: bool
+    #: In every disagreement, the call gave the answer for the given values.
+    is_ignored: bool = False
 
 
 @dataclass
@@ -60,17 +67,20 @@ class Trials:
     is_own: bool
     notes: list[str]
     compiled: bool = False
-    #: What the first call left in tensors that were all zeros, by path.
-    overwritten_zeros: dict[str, torch.Tensor] = field(default_factory=dict)
+    #: The first call stored its result or a gradient in its inputs.
+    overwrites_inputs: bool = False
 
     def __post_init__(self) -> None:
         self._our_upstream: Upstream = {}
         self._their_upstream: Upstream = {}
         self._first_output: dict[str, torch.Tensor] = {}
+        self._overwritten_zeros: dict[str, torch.Tensor] = {}
+        self._each_input_varied: dict[bool, list[Agreement]] = {}
 
     def record_first_call(self, effects: Effects) -> None:
         """Keep what later runs need from the first call, and give each output a random upstream gradient."""
-        self.overwritten_zeros = effects.overwritten_zeros()
+        self._overwritten_zeros = effects.overwritten_zeros()
+        self.overwrites_inputs = bool(effects.in_place or effects.donated & effects.writes.keys())
         if self.is_own:
             self._first_output = effects.output.arrays
         if not self.step.mode.backward:
@@ -94,9 +104,21 @@ class Trials:
         """Tell whether backward starts from every output, which makes gradients differ from the first call's."""
         return bool(self._their_upstream)
 
+    def zeros_only_the_call_overwrites(self) -> dict[str, torch.Tensor]:
+        """Return what the first call left in zeroed tensors that the reference does not write, counters aside."""
+        return {
+            path: after
+            for path, after in self._overwritten_zeros.items()
+            if path not in self.expectation.effects.writes and (after.numel() != 1 or after.is_floating_point())
+        }
+
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
+
+    def note_skipped(self, what: str, error: Exception) -> None:
+        """Record that an error prevented part of the check, so that the case is not a plain pass."""
+        self.note(f"not checked {what}, since that raises {described(error)}")
 
     def on_any_rank(self, condition: object) -> bool:
         return self.expectation.reference.on_any_rank(condition)
@@ -104,10 +126,15 @@ class Trials:
     def most_on_any_rank(self, count: int) -> int:
         return int(self.expectation.reference.agree(float(count)))
 
-    def call(self, *, eager: bool = False) -> Effects:
-        """Call the implementation. Unless it runs compiled, its new memory is filled with NaN."""
+    def call(self, *, eager: bool = False, calls: int = 1, under: AbstractContextManager[Any] | None = None) -> Effects:
+        """Call the implementation, `calls` times in a row. Unless it runs compiled, new memory is filled with NaN."""
         step, backend = self.step, self.step.mode.backend
         eager = eager or not self.compiled
+
+        def make_call() -> Call:
+            with under or nullcontext():
+                return last_of(calls, lambda: step.call(self._our_upstream, eager=eager))
+
         with ExitStack() as stack:
             stack.enter_context(backend.meter.unseen())
             stack.enter_context(step.rewinder.single_call())
@@ -116,11 +143,11 @@ class Trials:
                 stack.enter_context(force_eager())
                 stack.enter_context(new_memory_poisoned())
             stack.callback(step.forget)
-            return observe(step, lambda: step.call(self._our_upstream, eager=eager), trainable=not step.mode.steps)[1]
+            return observe(step, make_call, trainable=not step.mode.steps)[1]
 
-    def run_reference(self) -> Expectation:
+    def run_reference(self, *, calls: int = 1) -> Expectation:
         """Run the reference on the values that the arguments hold now."""
-        return self.expectation.rerun(self.step.inputs.placed, self._their_upstream)
+        return self.expectation.rerun(self.step.inputs.placed, self._their_upstream, calls)
 
     def compare(self, expectation: Expectation, effects: Effects) -> list[Mismatch]:
         return expectation.compare(effects, self.placed, is_own=self.is_own)[0]
@@ -150,7 +177,8 @@ class Trials:
             effects = self.call()
             mismatches = self.compare(expectation, effects)
         changed = self.expectation.changed_in(expectation.effects)
-        return Trial(mismatches or self._stale_outputs(effects, changed), changed)
+        is_first = bool(mismatches) and all(each.key.is_gradient for each in self.compare(self.expectation, effects))
+        return Trial(mismatches or self._stale_outputs(effects, changed), changed, is_first)
 
     def _stale_outputs(self, effects: Effects, changed: set[ResultKey]) -> list[Mismatch]:
         """Compare bits, for a call that is its own reference: a remembered answer would widen its own allowance."""
@@ -161,19 +189,22 @@ class Trials:
             if ResultKey(path) in changed and path in now and same_bits(now[path], before)
         ]
 
-    def find_agreement(self, variations: Iterable[Variation], must_change: Collection[Mismatch] = ()) -> Agreement:
+    def find_agreement(self, variations: Sequence[Variation], must_change: Collection[Mismatch] = ()) -> Agreement:
         """Try variations until the two sides agree on one.
 
         An agreement proves nothing about a result that the variation leaves as it was. So it counts only if the
         variation changes every result that is in `must_change`, or that an earlier variation found wrong.
         """
         mismatches: list[Mismatch] = []
+        floating, is_ignored = variations[0].floating, True
         for variation in variations:
             if not self.on_any_rank(variation.targets(self.step.inputs)):
                 continue
-            trial = None
-            with suppress(Exception):  # The function may refuse these values.
+            try:
                 trial = self.run_both(variation)
+            except Exception as error:  # Either side may refuse these values.
+                self.note_skipped("with some other values", error)
+                trial = None
             if self.on_any_rank(trial is None) or trial is None:
                 continue
             # Gradients change in any case, with the new upstream gradient.
@@ -182,17 +213,22 @@ class Trials:
                 continue
             if self.on_any_rank(trial.mismatches):
                 mismatches = mismatches or trial.mismatches or [Mismatch(ResultKey("output"), "another rank disagrees")]
+                is_ignored = is_ignored and trial.gives_first_answer
                 continue
             is_proof = has_effect and all(each.key in trial.changed for each in (*must_change, *mismatches))
             if not self.on_any_rank(not is_proof):
-                return Agreement(True, mismatches)
-        return Agreement(False, mismatches)
+                return Agreement(True, mismatches, floating)
+        return Agreement(False, mismatches, floating, is_ignored=bool(mismatches) and is_ignored)
 
     @cached_property
     def all_inputs_varied(self) -> Agreement:
         """The result of varying all floating inputs together, or the integer ones if that tells nothing."""
+        earlier_notes = list(self.notes)
         agreement = self._vary_all_inputs()
-        if not (agreement.found or agreement.mismatches) and self._drop_failing_upstream():
+        if not (agreement.found or agreement.mismatches) and (error := self._upstream_error()):
+            self.notes[:] = earlier_notes  # The errors came from backward, and not from the values.
+            self.note(f"backward was checked only from the loss, since from every output it raises {described(error)}")
+            self._our_upstream = self._their_upstream = {}
             return self._vary_all_inputs()
         return agreement
 
@@ -200,20 +236,31 @@ class Trials:
         floats = self.find_agreement(FLOAT_VARIATIONS)
         return floats if floats.found or floats.mismatches else self.find_agreement(INTEGER_VARIATIONS)
 
-    def _drop_failing_upstream(self) -> bool:
-        """Go back to backward from the loss alone, if an auxiliary output turns out to have no backward."""
+    def _upstream_error(self) -> Exception | None:
+        """Return what backward from every output raises, as it does if an auxiliary output has no derivative."""
         try:
             if self.has_upstream:
                 self.run_both(None)
         except AccelError:
             raise
         except Exception as error:
-            self.note(f"backward was checked only from the loss, since from every output it fails: {error}")
-            self._our_upstream = self._their_upstream = {}
-            return True
-        return False
+            return error
+        return None
 
-    @cached_property
-    def each_input_varied(self) -> list[Agreement]:
-        """The result of varying each floating input alone."""
-        return [self.find_agreement(each, self.all_inputs_varied.mismatches) for each in SINGLE_INPUT_VARIATIONS]
+    def each_input_varied(self, *, floating: bool) -> list[Agreement]:
+        """Return the result of varying each floating input alone, or each of the others."""
+        if floating not in self._each_input_varied:
+            together = self.all_inputs_varied
+            must_change = together.mismatches if together.floating == floating else ()
+            count = len((FLOAT_VARIATIONS if floating else INTEGER_VARIATIONS)[0].targets(self.step.inputs))
+            self._each_input_varied[floating] = [
+                self.find_agreement(of_one_input(at, floating=floating), must_change)
+                for at in range(self.most_on_any_rank(count))
+            ]
+        return self._each_input_varied[floating]
+
+
+def described(error: Exception) -> str:
+    """Return an error's type and the start of its first line."""
+    first_line = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {first_line:.200}".removesuffix(": ")

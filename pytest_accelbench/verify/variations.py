@@ -7,7 +7,7 @@ Scaling keeps signs, zeros, order and symmetry. Rolling keeps every row, and so 
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -18,13 +18,17 @@ from ..state.objects import everything_in
 from ..state.placing import is_module
 from ..state.tensors import is_read_only, set_aside, writable
 
-_MOST_SINGLES = 8
-
 
 def _scaled(values: torch.Tensor) -> torch.Tensor:
     if values.dtype == torch.bool:
         return values
-    return values * 0.75 if _is_floating(values) else values // 2
+    if is_floating(values):
+        return values * 0.75
+    return torch.where(values < 0, values, values // 2)  # A negative one may be a marker, such as the label -100.
+
+
+def _halved_above_one(values: torch.Tensor) -> torch.Tensor:
+    return torch.where(values == 1, values, _scaled(values))
 
 
 def _rolled(values: torch.Tensor) -> torch.Tensor:
@@ -32,12 +36,12 @@ def _rolled(values: torch.Tensor) -> torch.Tensor:
     if dimension is None:
         return values
     # Sorted integers may be offsets, and out of order they would send a kernel out of bounds.
-    if not _is_floating(values) and values.dtype != torch.bool and bool((values.diff(dim=dimension) >= 0).all()):
+    if not is_floating(values) and values.dtype != torch.bool and bool((values.diff(dim=dimension) >= 0).all()):
         return values
     return values.roll(1, dimension)
 
 
-def _is_floating(tensor: torch.Tensor) -> bool:
+def is_floating(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
 
@@ -54,7 +58,7 @@ class Variation:
     def targets(self, inputs: Inputs) -> list[torch.Tensor]:
         """Return writable views of the inputs to change."""
         memory = [part for tensor in _arrays(inputs) for part in _memory_of(tensor)]
-        chosen = [tensor for tensor in memory if _is_floating(tensor) == self.floating and tensor.numel()]
+        chosen = [tensor for tensor in memory if is_floating(tensor) == self.floating and tensor.numel()]
         chosen = [tensor for tensor in chosen if not is_read_only(tensor)]
         return chosen if self.only is None else chosen[self.only : self.only + 1]
 
@@ -86,16 +90,25 @@ def overwritten(targets: list[torch.Tensor], values: list[torch.Tensor], backend
             _write(targets, before, backend)
 
 
-def _scaled_and_rolled(values: torch.Tensor) -> torch.Tensor:
+def scaled_and_rolled(values: torch.Tensor) -> torch.Tensor:
     return _rolled(_scaled(values))
 
 
-#: In the order to try them. The first changes the most.
-FLOAT_VARIATIONS = Variation(_scaled_and_rolled), Variation(_scaled), Variation(_rolled)
+#: Each is in the order to try. The first of the floating ones changes the most.
+FLOAT_VARIATIONS = Variation(scaled_and_rolled), Variation(_scaled), Variation(_rolled)
 INTEGER_VARIATIONS = Variation(_rolled, floating=False), Variation(_scaled, floating=False)
-SINGLE_INPUT_VARIATIONS = tuple(
-    (Variation(_scaled, only=at), Variation(_rolled, only=at)) for at in range(_MOST_SINGLES)
-)
+#: For integers beside inputs that have been varied already. These never make a length or a divisor zero.
+SAFE_INTEGER_VARIATIONS = Variation(_rolled, floating=False), Variation(_halved_above_one, floating=False)
+
+
+def of_one_input(position: int, *, floating: bool) -> list[Variation]:
+    """Return variations of one floating input, or of one of the others."""
+    return [replace(each, only=position) for each in (FLOAT_VARIATIONS[1:] if floating else SAFE_INTEGER_VARIATIONS)]
+
+
+def all_targets(inputs: Inputs) -> list[torch.Tensor]:
+    """Return every input that can be varied, the floating ones first."""
+    return [*FLOAT_VARIATIONS[0].targets(inputs), *INTEGER_VARIATIONS[0].targets(inputs)]
 
 
 def _arrays(inputs: Inputs) -> list[torch.Tensor]:
@@ -111,7 +124,7 @@ def _arrays(inputs: Inputs) -> list[torch.Tensor]:
 def _memory_of(tensor: torch.Tensor) -> list[torch.Tensor]:
     """Return views of a tensor's values. The indices and offsets that give it its structure are left out."""
     if inner := inner_tensors(tensor):
-        return [part for each in inner.values() if _is_floating(each) for part in _memory_of(each)]
+        return [part for each in inner.values() if is_floating(each) for part in _memory_of(each)]
     if tensor.is_quantized or tensor.is_mkldnn or tensor.is_meta:
         return []
     if tensor.is_nested:

@@ -3,6 +3,7 @@
 import threading
 import time
 
+import numpy
 import pytest
 import torch
 from checking import Box, fails, operands, passes
@@ -14,6 +15,9 @@ WRAPPERS = {
     "numpy scalar": lambda y: y.sum().numpy()[()],
     "string": lambda y: str(y.argmax()),
     "number in an object": lambda y: Box(top=int(y.argmax())),
+    "array of objects": lambda y: numpy.array([Box(y=y)]),
+    "array of strings": lambda y: numpy.array([str(y.argmax())]),
+    "dict view": lambda y: {"y": y}.values(),
     "sparse": torch.Tensor.to_sparse,
 }
 

@@ -1,15 +1,17 @@
 """The second check: a kernel that is right only once, or only by luck, fails, and a sound one passes."""
 
 import functools
+import types
 
 import numpy
 import pytest
 import torch
 import torch.nn.functional as F
-from checking import fails, operands, passes
+from checking import Box, fails, operands, passes
 from torch import nn
 
 from pytest_accelbench import AccelError
+from pytest_accelbench.verify.lineage import Lineage
 
 
 def remembering(fn, key=lambda *args: None):
@@ -66,6 +68,15 @@ class TestOtherValues:
             return x * 2
 
         assert "given values alone" in passes(accelbench, fn, fn, torch.tensor([1.0, 2.0]))
+
+    def test_values_that_the_call_refuses_are_noted(self, accelbench):
+        def fn(x):
+            if x[0] > x[1]:
+                raise ValueError("unsorted")
+            return x * 2
+
+        notes = passes(accelbench, lambda x: x * 2, fn, torch.tensor([1.0, 2.0]))
+        assert notes == "not checked with some other values, since that raises ValueError: unsorted"
 
     def test_a_function_may_have_a_narrow_domain(self, accelbench):
         assert not passes(accelbench, torch.acosh, torch.acosh, 1 + torch.rand(8))
@@ -138,8 +149,44 @@ def in_a_global(fn):
     return once
 
 
+def in_a_class(fn):
+    class Once:
+        kept = None
+
+        def __call__(self, x):
+            if Once.kept is None:
+                Once.kept = fn(x)
+            return Once.kept
+
+    return Once()
+
+
+def in_a_class_table(fn):
+    class Once(nn.Module):
+        table = {}  # noqa: RUF012
+
+        def forward(self, x):
+            return self.table.setdefault(0, fn(x))
+
+    return Once()
+
+
+def in_a_python_module(fn):
+    store = types.ModuleType("store")
+
+    def once(x):
+        if not hasattr(store, "kept"):
+            store.kept = fn(x)
+        return store.kept
+
+    return once
+
+
+STORES = [in_a_dict, in_a_cell, in_a_global, in_a_class, in_a_class_table, in_a_python_module, functools.cache]
+
+
 class TestKeptValues:
-    @pytest.mark.parametrize("keep", [in_a_dict, in_a_cell, in_a_global, functools.cache])
+    @pytest.mark.parametrize("keep", STORES)
     @pytest.mark.parametrize(
         ("part", "rest"), [(torch.argsort, torch.take), (lambda x: float(x.sum()), torch.add)], ids=["order", "sum"]
     )
@@ -157,16 +204,97 @@ class TestKeptValues:
         packed = b.clone()
         fails(accelbench, "has kept", lambda a, b, c: a @ b + c.exp(), lambda a, b, c: a @ packed + kept(c), a, b, c)
 
-    @pytest.mark.parametrize("keep", [in_a_dict, in_a_cell, functools.cache])
+    @pytest.mark.parametrize("keep", STORES)
     def test_a_constant_table_beside_packed_weights_passes(self, accelbench, keep):
         (a, b), table = operands(), keep(torch.arange)
         packed = b.clone()
         notes = passes(accelbench, lambda a, b: a @ b + torch.arange(8), lambda a, b: a @ packed + table(8), a, b)
         assert "only some of its inputs" in notes
 
+    def test_a_call_that_cannot_run_without_its_state_is_noted(self, accelbench):
+        state, first = {}, iter([True])
+
+        def fn(x, at):
+            if next(first, False):
+                state["ready"] = 1
+            return x.take(at) * state["ready"]
+
+        notes = passes(accelbench, torch.take, fn, torch.randn(8), torch.tensor([5, 0, 2]))
+        assert "not checked for values kept from earlier calls, since that raises KeyError" in notes
+
 
 @pytest.mark.versions
 class TestPrecomputedValues:
+    def test_a_precomputed_function_of_one_input_fails(self, accelbench):
+        a, c = operands()
+        twice = 2 * c.exp()
+        fails(accelbench, r"computes from c \(exp\)", lambda a, c: a + c.exp(), lambda a, c: a + twice / 2, a, c)
+
+    def test_a_value_precomputed_from_integers_fails(self, accelbench):
+        x, lengths = torch.randn(3, 8), torch.tensor([[5], [2], [7]])
+        padding = torch.arange(8) >= lengths
+
+        def reference(x, lengths):
+            return x * (torch.arange(8) < lengths)
+
+        fails(accelbench, "computes from lengths", reference, lambda x, lengths: x.masked_fill(padding, 0), x, lengths)
+
+    @pytest.mark.parametrize(
+        ("part", "rest"), [(torch.argsort, torch.take), (lambda x: float(x.sum()), torch.add)], ids=["order", "sum"]
+    )
+    def test_a_value_precomputed_from_an_input_that_is_still_used_fails(self, accelbench, part, rest):
+        x = torch.rand(8)
+        value = part(x)
+        fails(accelbench, "It holds a value", lambda x: rest(x, part(x)), lambda x: rest(x, value), x)
+
+    def test_a_workspace_that_holds_an_intermediate_passes(self, accelbench):
+        (a, b), workspace = operands(), torch.empty(8, 8)
+        packed = b.clone()
+
+        def kernel(a, b):
+            return torch.sin(a, out=workspace) @ packed
+
+        assert "only some of its inputs" in passes(accelbench, lambda a, b: a.sin() @ b, kernel, a, b)
+
+    def test_weights_that_the_reference_dequantizes_pass(self, accelbench):
+        x, codes, scales = torch.randn(4, 8), torch.randint(-8, 8, (8, 8), dtype=torch.int8), torch.rand(8)
+        packed, own_scales = codes.T.contiguous(), scales.clone()
+
+        def kernel(x, codes, scales):
+            return x @ packed.T.to(x.dtype) * own_scales
+
+        notes = passes(accelbench, lambda x, codes, scales: x @ (codes * scales), kernel, x, codes, scales)
+        assert "only some of its inputs" in notes
+
+    def test_a_packed_weight_passes_beside_integer_activations(self, accelbench):
+        a, b = torch.randint(2, 9, (2, 8, 8)).unbind()
+        packed = b.T.contiguous()
+        assert "only some" in passes(accelbench, torch.mm, lambda a, b: a @ packed.T, a.clone(), b.clone())
+
+    def test_a_packed_weight_passes_among_many_inputs(self, accelbench):
+        weights = [torch.randn(8, 8) / 3 for _ in range(9)]
+        packed = [each.clone() for each in weights]
+
+        def reference(weights, x):
+            return functools.reduce(torch.mm, weights, x)
+
+        notes = passes(accelbench, reference, lambda _, x: reference(packed, x), weights, torch.randn(8, 8))
+        assert "only some of its inputs" in notes
+
+    def test_a_kernel_that_follows_its_integers_passes_with_a_table(self, accelbench):
+        table = torch.arange(8.0).cos()
+        args = torch.randn(3), torch.tensor([5, 0, 2])
+        assert not passes(accelbench, lambda x, at: x * at.cos(), lambda x, at: x * table[at], *args)
+
+    def test_a_reference_that_cannot_be_traced_is_noted(self, accelbench, monkeypatch):
+        def refuse(*_):
+            raise NotImplementedError("no rule for this mode")
+
+        monkeypatch.setattr(Lineage, "seen", refuse)
+        a, b = operands()
+        packed = b.clone()
+        assert "not checked for precomputed values" in passes(accelbench, torch.mm, lambda a, b: a @ packed, a, b)
+
     @pytest.mark.parametrize(
         "reference", [torch.addmm, lambda c, a, b: c + (2 * a).mm(b.T.T) / 2], ids=["addmm", "spelled out"]
     )
@@ -244,11 +372,73 @@ class TestUsedMemory:
         assert not passes(accelbench, relu_into, clamp_into, x, out)
         assert not out.any()
 
+    def test_a_call_that_raises_without_zeros_fails(self, accelbench):
+        def fn(x, total):
+            if total.any():
+                raise ValueError("dirty workspace")
+            return total.add_(x) * 2
+
+        fails(accelbench, "without zeros in .*raises ValueError: dirty workspace", double, fn, *input_and_zeros())
+
+    def test_a_reference_that_raises_without_zeros_is_noted(self, accelbench):
+        def reference(x, out):
+            if out.any():
+                raise ValueError("dirty output")
+            relu_into(x, out)
+
+        notes = passes(accelbench, reference, relu_into, *input_and_zeros())
+        assert notes == "not checked without zeros in out, since that raises ValueError: dirty output"
+
+    @pytest.mark.parametrize("count", [6, 12])
+    def test_every_output_argument_is_filled(self, accelbench, count):
+        def reference(x, outs):
+            for out in outs:
+                out.copy_(x)
+
+        def accumulates_the_last(x, outs):
+            reference(x, outs[:-1])
+            outs[-1].add_(x)
+
+        outs = [torch.zeros(8) for _ in range(count)]
+        fails(accelbench, "without zeros in outs", reference, accumulates_the_last, torch.randn(8), outs)
+
     def test_state_on_both_sides_passes(self, accelbench):
         assert not passes(accelbench, Summing(clears=False), Summing(clears=False), torch.randn(8))
 
     def test_zeros_that_the_reference_reads_stay(self, accelbench):
         assert not passes(accelbench, lambda x, out: out.add_(x), lambda x, out: out.copy_(x), *input_and_zeros())
+
+
+class RunningSum(nn.Module):
+    """Has the state of `Summing(clears=False)` in another shape, and a workspace."""
+
+    def __init__(self, *, clears):
+        super().__init__()
+        self.clears, self.sums, self.workspace = clears, torch.zeros(2, 4), torch.zeros(8)
+
+    def forward(self, x):
+        staged = (self.workspace.zero_() if self.clears else self.workspace).add_(x)
+        return self.sums.add_(staged.view(2, 4)).flatten() * 2
+
+
+class TestModuleState:
+    def test_an_uncleared_workspace_beside_state_fails(self, accelbench):
+        fails(accelbench, "twice in a row.*workspace", Summing(clears=False), RunningSum(clears=False), torch.randn(8))
+
+    def test_state_in_another_form_passes(self, accelbench):
+        assert "not checked" not in passes(accelbench, Summing(clears=False), RunningSum(clears=True), torch.randn(8))
+
+
+def true_but_the_last(x: torch.Tensor) -> torch.Tensor:
+    out = torch.empty_like(x, dtype=torch.bool)
+    out[:-1] = True
+    if not torch.are_deterministic_algorithms_enabled():
+        out[-1] = True  # As if the memory had held the right answer already.
+    return out
+
+
+true_but_the_last_op = torch.library.custom_op("checks::true_but_the_last", true_but_the_last, mutates_args=())
+true_but_the_last_op.register_fake(lambda x: torch.empty_like(x, dtype=torch.bool))
 
 
 @torch.library.custom_op("checks::zeros_but_the_last", mutates_args=())
@@ -271,3 +461,36 @@ class TestUnwrittenMemory:
         x = torch.ones(8, dtype=dtype)
         fails(accelbench, "unwritten|never written", torch.zeros_like, lambda x: zeros_but_the_last(x), x)
         assert not torch.are_deterministic_algorithms_enabled()
+
+    def test_an_unwritten_bool_fails_where_true_is_right(self, accelbench):
+        fails(accelbench, "never written", torch.isfinite, true_but_the_last, torch.ones(8))
+
+    @pytest.mark.accel(compile=["eager", "aot_eager"])
+    def test_an_unwritten_bool_inside_a_custom_operator_fails(self, accelbench):
+        fails(accelbench, "never written", torch.clone, lambda x: x * true_but_the_last_op(x), torch.ones(8))
+
+    def test_a_fully_written_bool_passes(self, accelbench):
+        def kernel(x):
+            return torch.gt(x, 0, out=torch.empty(8, dtype=torch.bool))
+
+        assert not passes(accelbench, lambda x: x > 0, kernel, torch.randn(8))
+
+    def test_room_that_the_reference_leaves_unwritten_too_passes(self, accelbench):
+        def fn(x):
+            mask = torch.empty(16, dtype=torch.bool)
+            mask[:8] = x > 0
+            if not torch.are_deterministic_algorithms_enabled():
+                mask[8:] = True
+            return x * 2, Box(mask=mask)
+
+        assert not passes(accelbench, fn, fn, torch.randn(8))
+
+    @pytest.mark.accel(compile="aot_eager")
+    def test_an_unwritten_element_fails_when_compiled_code_writes_it_to_an_argument(self, accelbench):
+        def reference(x, out):
+            out.zero_()
+
+        def kernel(x, out):
+            out.copy_(zeros_but_the_last(x))
+
+        fails(accelbench, "out is never written", reference, kernel, *operands())

@@ -24,7 +24,8 @@ def probe(trials: Trials) -> None:
         trials.step.inputs.renew()
         try:
             mismatches = _changed_by_reset(trials, variation)
-        except Exception:  # The call may refuse these values, or may not run without its state.
+        except Exception as error:  # The call may refuse these values, or may not run without its state.
+            trials.note_skipped("for values kept from earlier calls", error)
             mismatches = with_floats if variation is FLOAT_VARIATIONS[0] and trials.captured.has_new_tensors() else []
         if trials.on_any_rank(mismatches):
             raise check_failure(_HEADING, mismatches, _ADVICE)

@@ -15,10 +15,12 @@ def probe(trials: Trials) -> None:
     mismatches = agreement.mismatches
     if not mismatches:
         if not agreement.found and trials.step.inputs.leaves:
-            trials.note(f"checked on the given values alone, since {trials.label} has no other answer for others")
+            trials.note(
+                f"checked on the given values alone, since no others gave {trials.label} another answer to compare"
+            )
     elif agreement.found:
         trials.note(f"it relies on something in the given values: with others, {mismatches[0].text}")
-    elif any(each.found for each in trials.each_input_varied):
+    elif any(each.found for each in trials.each_input_varied(floating=agreement.floating)):
         trials.note(f"it follows only some of its inputs: with all of them changed, {mismatches[0].text}")
     else:
         heading = f"Called again with other values, the result disagrees with {trials.label}:"

@@ -1,25 +1,129 @@
-"""Probe: does the call skip work of the reference's, by using a value that was computed before the measurement?"""
+"""Probe: does the call skip work of the reference's, by using a value that was computed before the measurement?
 
-from contextlib import suppress
+It matters only if the call disagrees with the reference on some other values. That has innocent causes too: weights
+may be packed, quantized or folded beforehand, and a kernel may rely on a property of its input. To tell these apart,
+trace the reference's operators, and look for one whose result the call must have from elsewhere.
+"""
 
-from ..differences import check_failure
-from ..trials import Trials
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+import torch
+
+from ...state.tensors import address_of, is_read_only
+from ..differences import Mismatch, check_failure
+from ..effects import tensors_of
+from ..lineage import Operation
+from ..trials import Agreement, Trials
+from ..variations import SAFE_INTEGER_VARIATIONS, all_targets, is_floating, overwritten, scaled_and_rolled
 
 __tracebackhide__ = True
 
+_REMEDY = "Compute it in the call, or give both sides its result."
+
 
 def probe(trials: Trials) -> None:
-    agreement = trials.all_inputs_varied
-    if agreement.found or not agreement.mismatches:
-        return
-    ignored = [at for at, each in enumerate(trials.each_input_varied) if each.mismatches and not each.found]
-    product = None
-    with suppress(Exception):  # The reference may not run under a dispatch mode.
-        product = trials.expectation.reference.product_among(trials.step.inputs.placed, ignored)
+    varied = trials.all_inputs_varied
+    try:
+        kinds = _disagreements(trials, varied)
+        cause = _cause(trials, kinds) if kinds else None
+    except Exception as error:  # The reference may not run under a dispatch mode.
+        trials.note_skipped("for precomputed values", error)
+        kinds, cause = {}, None
+    if trials.on_any_rank(cause):
+        heading = f"Called again with other values, the result disagrees with {trials.label}:"
+        advice = f"{cause or 'Another rank uses a precomputed value.'} {_REMEDY}"
+        raise check_failure(heading, next(iter(kinds.values()), []), advice)
+
+
+def _disagreements(trials: Trials, varied: Agreement) -> dict[bool, list[Mismatch]]:
+    """Return the mismatches with other floating inputs, under `True`, and with other integer ones, under `False`."""
+    found = {varied.floating: varied.mismatches}
+    if varied.floating and _may_precompute_from_integers(trials):
+        found[False] = trials.find_agreement(SAFE_INTEGER_VARIATIONS).mismatches
+        if found[False]:
+            trials.note(f"it relies on something in the given integers: with others, {found[False][0].text}")
+    return {floating: mismatches for floating, mismatches in found.items() if mismatches}
+
+
+def _may_precompute_from_integers(trials: Trials) -> bool:
+    """Tell whether there is a reason to change integers, which may be indices that a kernel does not check."""
+    inputs, reference = trials.step.inputs, trials.expectation.reference
+    integers = {at for at, each in enumerate(all_targets(inputs)) if not is_floating(each)}
+    if not trials.on_any_rank(integers and reference.fn is not trials.step.fn and trials.captured.tensors()):
+        return False
+    return trials.on_any_rank(any(each.sources <= integers for each in reference.operations(inputs.placed)))
+
+
+def _inputs_not_followed(trials: Trials, kinds: Iterable[bool]) -> tuple[set[int], set[int]]:
+    """Return the inputs whose every change makes the call wrong, and those of them that the call ignores outright."""
+    first_integer = sum(map(is_floating, all_targets(trials.step.inputs)))
+    unfollowed, ignored = set(), set()
+    for floating in kinds:
+        for at, alone in enumerate(trials.each_input_varied(floating=floating), 0 if floating else first_integer):
+            if alone.mismatches and not alone.found and (floating or alone.is_ignored):
+                unfollowed.add(at)
+                ignored |= {at} if alone.is_ignored else set()
+    return unfollowed, ignored
+
+
+def _cause(trials: Trials, kinds: Iterable[bool]) -> str | None:
+    """Say which of the reference's work the call skips, if any."""
+    unfollowed, ignored = _inputs_not_followed(trials, kinds)
+    inputs, held = all_targets(trials.step.inputs), trials.captured.tensors()
+    sizes = {1, *(each.numel() for each in held)}
+    operations = trials.expectation.reference.operations(trials.step.inputs.placed, sizes)
+
+    products = [each for each in operations if any(each.factors)]
+    # Whatever is computed from weights alone counts as preparing them.
+    weights = set().union(*(factor for each in products for factor in each.factors if factor <= unfollowed))
+    others = [each for each in operations if not each.sources <= weights]
+
+    def described(operation: Operation) -> str:
+        names = " and ".join(dict.fromkeys(_name_of(trials, inputs[at]) for at in sorted(operation.sources)))
+        return f"a value that {trials.label} computes from {names} ({operation.name})."
+
+    product = next((each for each in products if frozenset().union(*each.factors) <= unfollowed), None)
     if trials.on_any_rank(product):
-        raise check_failure(
-            f"Called again with other values, the result disagrees with {trials.label}:",
-            agreement.mismatches,
-            f"It ignores every input of a product in {trials.label} ({product or 'on another rank'}), so it may "
-            "remember that product. Give both sides its result.",
-        )
+        return f"It ignores every input of a product in {trials.label} ({product.name})." if product else None
+    skipped = next((each for each in others if each.sources <= ignored), None)
+    if trials.on_any_rank(skipped):
+        return f"It ignores every input of {described(skipped)}" if skipped else None
+    found = _held_result(trials, others, held)
+    return f"It holds {described(found)}" if found else None
+
+
+def _held_result(trials: Trials, operations: list[Operation], held: list[torch.Tensor]) -> Operation | None:
+    """Find an operation whose result the call has in its closure, its globals or its module, and uses."""
+    tolerance = replace(trials.expectation.reference.tolerance, rtol=None, atol=None)
+    excluded = {None, *map(address_of, all_targets(trials.step.inputs))}
+    writable = [each.detach() for each in held if address_of(each) not in excluded and not is_read_only(each)]
+    results = [(each, result.cpu().flatten()) for each in operations for result in each.results if address_of(result)]
+    matches: list[tuple[torch.Tensor, Operation]] = []
+    for tensor in writable:
+        values = tensor.cpu().flatten()
+        equal = (operation for operation, result in results if not tolerance.violation(values, result, None))
+        if first := next(equal, None):
+            matches.append((tensor, first))
+    for at in range(trials.most_on_any_rank(len(matches))):
+        match = matches[at : at + 1]  # Empty on a rank that has fewer, which still has to make the calls.
+        if trials.on_any_rank(_depends_on(trials, [tensor for tensor, _ in match])):
+            return match[0][1] if match else None
+    numbers = [each for each in trials.captured.numbers() if not each.is_integer()]  # 0 and 1 match by chance.
+    scalars = ((each, float(result)) for each, result in results if len(result) == 1 and result.is_floating_point())
+    return next((each for each, value in scalars if any(math.isclose(value, n, rel_tol=1e-6) for n in numbers)), None)
+
+
+def _depends_on(trials: Trials, tensors: list[torch.Tensor]) -> bool:
+    """Tell whether the result depends on what `tensors` hold. It does not for a workspace, which is written first."""
+    usual, repeated = trials.call(eager=True), trials.call(eager=True)
+    with overwritten(tensors, [scaled_and_rolled(each.clone()) for each in tensors], trials.step.mode.backend):
+        return bool(trials.between_calls(usual, repeated, trials.call(eager=True)))
+
+
+def _name_of(trials: Trials, view: torch.Tensor) -> str:
+    for path, tensor in tensors_of(trials.step).items():
+        if address_of(tensor) and address_of(view) and tensor.data_ptr() == view.data_ptr():
+            return trials.expectation.effects.display_name(path)
+    return "an input"
