@@ -64,7 +64,8 @@ class Check:
             expectation=self.expectation,
             step=self.step,
             placed=self.placed,
-            captured=CapturedState(self.step.fn),
+            # A call that is its own reference has run already, and may have kept something then.
+            captured=self.expectation.captured if self.is_own else CapturedState(self.step.fn),
             reference_runs=self.known,
             reference_may_be_stored=self.may_be_stored,
             is_own=self.is_own,

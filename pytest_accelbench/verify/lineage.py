@@ -8,8 +8,9 @@ from typing import Any
 
 import torch
 
-from .._compat.torch import as_spied, packet_of
+from .._compat.torch import inner_tensors, packet_of, stored_values
 from ..count.operators import NO_ARITHMETIC, memory_of, tensors_among
+from ..state.tensors import address_of
 
 _PRODUCT = re.compile(r"m[mv]_?$|matmul|convolution|attention")
 _WITH_A_SUMMAND = {"addmm", "addmv", "addbmm", "baddbmm"}
@@ -40,20 +41,33 @@ class Lineage:
     def __init__(self, inputs: Sequence[torch.Tensor], sizes_to_keep: Collection[int] = ()) -> None:
         self.operations: list[Operation] = []
         self._sizes_to_keep = sizes_to_keep
+        self._inputs = inputs  # Kept alive, so that their addresses are not reused.
         self._sources: dict[int, Sources] = defaultdict(frozenset)
         for position, tensor in enumerate(inputs):
-            self._sources[memory_of(as_spied(tensor))] |= {position}
+            self._sources[memory_of(tensor)] |= {position}
 
     def seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
         name, results = packet_of(operator).__name__, tensors_among((result,))
-        operands = [self._sources[memory_of(each)] for each in tensors_among((*args, *kwargs.values()))]
+        operands = [self._sources_of(each) for each in tensors_among((*args, *kwargs.values()))]
         sources: Sources = frozenset() if _FACTORY.search(name) else frozenset().union(*operands)
-        for tensor in results:
-            self._sources[memory_of(tensor)] = sources
+        self._sources.update((memory, sources) for each in results for memory in _memory_in(each))
         is_move = getattr(operator, "is_view", False) or _MOVE.search(name)
         if sources and not is_move and getattr(operator, "namespace", "") not in NO_ARITHMETIC:
-            kept = tuple(each.clone() for each in results if each.numel() in self._sizes_to_keep)
+            kept = tuple(each.clone() for each in results if address_of(each) and each.numel() in self._sizes_to_keep)
             self.operations.append(Operation(name, sources, _factors(name, operands), kept))
+
+    def _sources_of(self, tensor: torch.Tensor) -> Sources:
+        return frozenset().union(*(self._sources[memory] for memory in _memory_in(tensor)))
+
+
+def _memory_in(tensor: torch.Tensor) -> list[int]:
+    """Return a key for each piece of memory that holds a tensor's values."""
+    if inner := inner_tensors(tensor):
+        values = [each for each in inner.values() if each.is_floating_point()] or inner.values()
+        return [memory for each in values for memory in _memory_in(each)]
+    if tensor.is_nested:
+        return [memory_of(each) for each in tensor.unbind()]
+    return [memory_of(tensor if tensor.layout == torch.strided or tensor.is_mkldnn else stored_values(tensor))]
 
 
 def _factors(name: str, operands: list[Sources]) -> tuple[Sources, ...]:

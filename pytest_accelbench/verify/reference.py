@@ -20,6 +20,7 @@ from ..call.step import Mode, Step, Upstream
 from ..errors import AccelError
 from ..state.inputs import Arguments, Inputs
 from ..state.placing import Placer, listed_tensors
+from .captured import CapturedState
 from .differences import EffectsDiff, Mismatch, ResultKey
 from .effects import Effects, last_of, observe, tensors_of
 from .lineage import Lineage, Operation
@@ -113,7 +114,8 @@ class Reference:
 
     def operations(self, arguments: Arguments, sizes_to_keep: Collection[int] = ()) -> list[Operation]:
         """Return what the reference's forward computes from its inputs, which are numbered as in `all_targets`."""
-        with self._step(arguments, self.on, self.mode.precision.name, SEED) as step:
+        backend = host() if self.on.lazy else self.on  # Tensors are traced by address, and lazy ones have none.
+        with self._step(arguments, backend, self.mode.precision.name, SEED) as step:
             lineage = Lineage(all_targets(step.inputs), sizes_to_keep)
             with OperatorSpy(lineage.seen), torch.no_grad(), step.mode.precision.autocast():
                 step.fn(*step.inputs.args, **step.inputs.kwargs)
@@ -142,6 +144,8 @@ class Expectation:
         self._upstream: Upstream | None = None
         self._unstable: set[ResultKey] = set()
         self._paths_used: set[str] | None = None
+        #: What the reference's function held before it ever ran.
+        self.captured = CapturedState(reference.fn)
         self.effects = reference.run(arguments)
         reseeded = self.differences(reference.run(arguments, seed=SEED + 1))
         if reference.on_any_rank(reseeded):

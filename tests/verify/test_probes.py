@@ -115,7 +115,7 @@ class TestRepeatedCall:
         ids=["by address", "always", "in float64 too"],
     )
     def test_the_first_of_a_comparison_cannot_remember(self, accelbench, key):
-        with pytest.raises(AccelError, match="Called again"):
+        with pytest.raises(AccelError, match=r"(?s)Called again.*implementation 'remembered'"):
             accelbench.compare({"remembered": remembering(torch.mm, key), "plain": torch.mm}, *operands())
 
 
@@ -308,10 +308,22 @@ class TestPrecomputedValues:
         packed = b.T.contiguous()
         assert "only some of its inputs" in passes(accelbench, torch.mm, lambda a, b: a @ packed.T, a, b)
 
+    def test_a_packed_weight_passes_beside_a_jagged_input(self, accelbench):
+        x, w = torch.nested.nested_tensor([torch.randn(n, 8) for n in (1, 3)], layout=torch.jagged), torch.randn(8, 8)
+        packed = w.clone()
+        notes = passes(accelbench, lambda x, w: F.linear(x.sin(), w), lambda x, w: F.linear(x.sin(), packed), x, w)
+        assert "only some of its inputs" in notes
+        assert "not checked" not in notes
+
     def test_a_packed_weight_and_bias_pass(self, accelbench):
         layer = nn.Linear(8, 8)
         args = torch.randn(4, 8), layer.weight.detach().clone(), layer.bias.detach().clone()
         assert "only some of its inputs" in passes(accelbench, F.linear, lambda x, *_: layer(x), *args)
+
+
+@pytest.mark.xla
+def test_precomputed_values_are_told_from_packed_weights_on_xla(run, sample):
+    run(sample("precomputed_on_xla"), "--accel=xla", fresh=True).passes(3)
 
 
 class Summing(nn.Module):

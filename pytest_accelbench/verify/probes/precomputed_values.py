@@ -97,9 +97,10 @@ def _cause(trials: Trials, kinds: Iterable[bool]) -> str | None:
 def _held_result(trials: Trials, operations: list[Operation], held: list[torch.Tensor]) -> Operation | None:
     """Find an operation whose result the call has in its closure, its globals or its module, and uses."""
     tolerance = replace(trials.expectation.reference.tolerance, rtol=None, atol=None)
-    excluded = {None, *map(address_of, all_targets(trials.step.inputs))}
-    writable = [each.detach() for each in held if address_of(each) not in excluded and not is_read_only(each)]
-    results = [(each, result.cpu().flatten()) for each in operations for result in each.results if address_of(result)]
+    inputs = set(map(address_of, all_targets(trials.step.inputs))) - {None}
+    dense = (each for each in held if address_of(each) or each.device.type == "xla")
+    writable = [each.detach() for each in dense if address_of(each) not in inputs and not is_read_only(each)]
+    results = [(each, result.cpu().flatten()) for each in operations for result in each.results]
     matches: list[tuple[torch.Tensor, Operation]] = []
     for tensor in writable:
         values = tensor.cpu().flatten()
