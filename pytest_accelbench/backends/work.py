@@ -15,11 +15,11 @@ Timer = Callable[[int], float]
 
 
 class DeviceTimer:
-    """A timer that leaves out the host's time to launch the work, and so has that to report too."""
+    """A timer that reads the device's clock. It leaves out the host's time to launch the work, and reports it apart."""
 
     #: The seconds that the host took for a call of the latest sample.
     host_time = 0.0
-    #: Set this to have the gaps between launches timed after all.
+    #: Set this to include the device's idle time between launches.
     keeps_gaps = False
 
     def __call__(self, calls: int) -> float:
@@ -33,7 +33,7 @@ class Clock(NamedTuple):
     """A device's clock at one moment."""
 
     mhz: int
-    #: What holds it down, if anything does.
+    #: The causes of throttling, if there are any.
     throttled_by: tuple[str, ...] = ()
 
 
@@ -57,11 +57,6 @@ class Work:
     unreplayable: str | None = None
     #: Waits for every rank that makes the call, and returns the largest of their values.
     agree: Callable[[float], float] = float
-
-    @property
-    def replayable(self) -> bool:
-        """Tell a vendor's timer whether it may record the calls once and replay them."""
-        return self.unreplayable is None
 
     def on_any_rank(self, condition: bool) -> bool:
         return bool(self.agree(float(condition)))

@@ -492,8 +492,7 @@ def test_markdown_fits_in_a_job_summary_with_the_worst_kept(archive, tmp_path):
 
 
 def test_released_runs_open_without_torch(tmp_path):
-    released = Path(__file__).parents[1] / "released/2aaf913"
-    files = [released / "timed.json", released / "gated.json"]
+    files = [file for name in ("timed", "gated") for file in Path(__file__).parents[1].glob(f"released/*/{name}.json")]
     script = "import sys; from pytest_accelbench.cli import main; sys.exit(main() or 'torch' in sys.modules)"
     command = [sys.executable, "-c", script, "history", *files, "-o", "history.html"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)

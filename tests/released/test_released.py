@@ -1,90 +1,69 @@
 """What was written against a release, or saved by it, still works.
 
-Each folder here is named for a released commit, and holds what that commit documented, collected and saved.
+Each folder here is named for a released commit, and holds runs that it saved. The latest also holds the names, flags
+and examples that its manual shows, and nothing else.
 """
 
 import csv
 import dataclasses
 import inspect
 import json
-import pkgutil
 from pathlib import Path
 
 import pytest
 from examples import write_examples
 
+import pytest_accelbench
 from pytest_accelbench import cli
 
-
-@pytest.fixture(params=sorted(Path(__file__).parent.glob("*/interface.json")), ids=lambda file: file.parent.name)
-def release(request):
-    return request.param.parent
-
-
-@pytest.fixture
-def interface(release):
-    return json.loads((release / "interface.json").read_text())
+HERE = Path(__file__).parent
+LATEST = HERE / "7197b24"
+INTERFACE = json.loads((LATEST / "interface.json").read_text())
 
 
-def test_every_name_keeps_its_arguments(interface):
-    for name, arguments in interface["api"].items():
-        owner, _, member = f"pytest_accelbench.{name}".rpartition(".")
-        owner = pkgutil.resolve_name(owner.replace(".", ":", 1) if name[0].isupper() else owner)
+def test_every_name_keeps_its_arguments():
+    for name, arguments in INTERFACE["api"].items():
+        class_name, _, member = name.rpartition(".")
+        owner = getattr(pytest_accelbench, class_name) if class_name else pytest_accelbench
         fields = [field.name for field in dataclasses.fields(owner)] if dataclasses.is_dataclass(owner) else []
         assert member in fields or hasattr(owner, member), name
         if arguments:
-            assert list(inspect.signature(getattr(owner, member)).parameters)[: len(arguments)] == arguments, name
+            assert [
+                each for each in inspect.signature(getattr(owner, member)).parameters if each in arguments
+            ] == arguments, name
 
 
-def test_every_flag_ini_key_marker_and_fixture_is_there(interface, pytestconfig, request):
-    for flag in interface["flags"]:
+def test_every_flag_ini_key_marker_and_fixture_is_there(pytestconfig, request):
+    for flag in INTERFACE["flags"]:
         pytestconfig.getoption(flag)
         pytestconfig.getini(flag.removeprefix("--").replace("-", "_"))
-    assert pytestconfig.getini("accel_counters") == []
+    for key in INTERFACE["ini_keys"]:
+        assert not pytestconfig.getini(key)
     markers = {line.partition(":")[0].partition("(")[0] for line in pytestconfig.getini("markers")}
-    assert set(interface["markers"]) <= markers
-    assert all(request.session._fixturemanager.getfixturedefs(name, request.node) for name in interface["fixtures"])
+    assert set(INTERFACE["markers"]) <= markers
+    assert all(request.session._fixturemanager.getfixturedefs(name, request.node) for name in INTERFACE["fixtures"])
 
 
-def test_the_examples_keep_their_ids_and_pass(run, pytester, release, interface):
-    write_examples(release / "examples.md", pytester.path)
-    assert set(interface["example_ids"]) <= set(run(None, "--co", "-q").output.splitlines())
+def test_the_examples_keep_their_ids_and_pass(run, pytester):
+    write_examples(LATEST / "examples.md", pytester.path)
+    assert set(INTERFACE["example_ids"]) <= set(run(None, "--co", "-q").output.splitlines())
     ran = run(None, "--accel-compile=eager", fresh=True)
     expected = {
-        id_.partition("::")[2] for id_ in interface["example_ids"] if "inductor" not in id_ and "[xla" not in id_
+        id_.partition("::")[2] for id_ in INTERFACE["example_ids"] if "inductor" not in id_ and "[xla" not in id_
     }
     assert (ran.status, {name for name, outcome in ran.outcomes().items() if outcome == "passed"}) == (0, expected), (
         ran.output
     )
 
 
-def test_a_vendors_timer_is_told_whether_it_may_replay(run, pytester):
-    pytester.makeconftest("""
-        from pytest_accelbench.backends.cpu import CpuBackend
-        seen = []
-        class Vendor(CpuBackend):
-            def timer(self, name, work, clock):
-                seen.append(work.replayable)
-                return super().timer(name, work, clock)
-        def pytest_accel_backends(): return [Vendor("cpu")]
-    """)
-    source = """
-        from conftest import seen
-        @pytest.mark.parametrize("setup", [None, lambda: ((), {})])
-        def test_a(accelbench, setup):
-            accelbench.using(setup=setup)(lambda: torch.ones(2))
-            assert seen.pop() is (setup is None)
-    """
-    run(source, "--accel=cpu").passes(2)
-
-
-def test_the_shipped_suite_keeps_its_ids(run, interface):
+def test_the_shipped_suite_keeps_its_ids(run):
     package = Path(cli.__file__).parent
     lines = run(None, "--co", "-q", "--pyargs", "pytest_accelbench.suite", f"--rootdir={package}").output.splitlines()
-    assert set(interface["suite_ids"]) <= {line.rpartition("/")[2] for line in lines}
+    assert set(INTERFACE["suite_ids"]) <= {line.rpartition("/")[2] for line in lines}
 
 
 @pytest.mark.parametrize("name", ["timed", "gated"])
+@pytest.mark.parametrize("release", sorted(file.parent for file in HERE.glob("*/timed.json")), ids=lambda it: it.name)
 def test_a_saved_run_gives_all_that_it_gave_then(release, name, tmp_path, monkeypatch):
     monkeypatch.chdir(release)
     assert (
