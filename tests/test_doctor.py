@@ -12,33 +12,22 @@ from pytest_accelbench.doctor import noise
 
 
 @pytest.fixture
-def doctor(capsys, pytester):
-    def doctor():
+def doctor(capsys, pytester, monkeypatch):
+    def doctor(*, measures_noise=False):
+        if not measures_noise:  # That keeps a core busy for seconds.
+            monkeypatch.setattr(noise, "describe", lambda threshold: "not measured")
         status = cli.main(["doctor"])
         return status, " ".join(capsys.readouterr().out.split())
 
     return doctor
 
 
-def test_a_device_that_crashes_is_a_mismatch_and_the_others_are_still_examined(doctor, pytester, monkeypatch):
+def test_a_device_that_crashes_is_a_mismatch_and_the_others_are_still_examined(doctor, pytester, monkeypatch, sample):
     pytester.makeini("[pytest]\naddopts = --accel-gate=no-such-ref")
-    pytester.makepyfile(
-        vendor="""
-        import os, pytest_accelbench
-        from pytest_accelbench.backends.cpu import CpuBackend
-        class Npu(pytest_accelbench.Backend):
-            def count(self): return 1
-            def opened(self, index): os.abort()
-        class Liar(CpuBackend):
-            def peak_memory(self, work): return 1
-        from pytest_accelbench.conformance import outcomes, probes
-        probes.check_ratio = lambda *_: outcomes.inconclusive("0.75 x a fetch")
-        def pytest_accel_backends(): return [Npu("npu"), Liar("cpu")]
-        """
-    )
+    pytester.makepyfile(vendor=sample("bad_vendor").read_text())
     monkeypatch.setenv("PYTEST_PLUGINS", "vendor")
     monkeypatch.setenv("CXX", "no-such-compiler")
-    status, output = doctor()
+    status, output = doctor(measures_noise=True)
     assert status == 1
     assert "npu (auto): found, but it does not work" in output
     assert "Mismatches npu: a small matmul could not be measured: Aborted" in output
@@ -48,9 +37,8 @@ def test_a_device_that_crashes_is_a_mismatch_and_the_others_are_still_examined(d
     assert "install no-such-compiler, or set CXX" in output
 
 
-def test_it_works_in_a_clone_beside_the_installed_package(doctor, pytester, monkeypatch):
+def test_it_works_in_a_clone_beside_the_installed_package(doctor, pytester):
     shutil.copytree(Path(cli.__file__).parent, pytester.path / "pytest_accelbench")
-    monkeypatch.setattr(noise, "describe", lambda threshold: "not measured")
     _, output = doctor()
     assert "measures: time, peak memory" in output
 

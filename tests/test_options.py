@@ -4,7 +4,7 @@ import torch
 from pytest_accelbench._util import units
 from pytest_accelbench.errors import BadValue
 
-pytestmark = pytest.mark.versions
+pytestmark = [pytest.mark.versions, pytest.mark.cuda_build]
 
 TEST = "def test_a(precision): pass"
 ABSENT = "cuda:99" if torch.cuda.is_available() else "cuda"

@@ -13,7 +13,7 @@ from pytest_accelbench._compat import dynamo, inductor
 from pytest_accelbench._compat import torch as torch_private
 from pytest_accelbench.backends import dispatcher
 
-pytestmark = pytest.mark.versions
+pytestmark = [pytest.mark.versions, pytest.mark.cuda_build]
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from pytest_accelbench.backends import cuda, determinism
 from pytest_accelbench.backends.determinism import deterministic, early_variables
 from pytest_accelbench.measure.timing.sampling import sample
 
-pytestmark = pytest.mark.versions
+pytestmark = [pytest.mark.versions, pytest.mark.cuda_build]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import torch
 from pytest_accelbench.backends.work import Work
 from pytest_accelbench.errors import Unsupported
 
-pytestmark = pytest.mark.versions
+pytestmark = [pytest.mark.versions, pytest.mark.cuda_build]
 
 MS = 1e-3
 ON_THE_STAND_IN = "-p", "fakecuda", "--accel=fakecuda"

@@ -60,7 +60,7 @@ def test_ranks_start_once_even_if_an_assertion_fails_on_all(run, sample):
 
 def test_under_torchrun_rank_0_reports_for_all(run, sample, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    flags = "-k", "not (all_fail or dies or hangs or test_last)", "--accel-timeout=30s", "--accel-report=report.md"
+    flags = "-k", "not (all_fail or dies or hangs or test_last)", "--accel-timeout=15s", "--accel-report=report.md"
     ran = run(sample("two_ranks"), *flags, via=TORCHRUN)
     ran.fails("test_fails", "rank 1 failed: AssertionError: only here")
     assert (list(ran.outcomes().values()).count("passed"), len(ran.rows)) == (4, 2), ran.output
