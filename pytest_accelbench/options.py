@@ -135,6 +135,7 @@ class Options:
     timeout: float = 300.0
     report: tuple[str, ...] = ()
     table: bool = False
+    debug: str | None = None
     gate: str | None = None
     gate_threshold: float = 0.05
     gate_time: float | None = None
@@ -170,6 +171,7 @@ _FLAGS: Mapping[str, tuple[Callable[[object], Any], str | None, str]] = {
     "timeout": (_positive(parse_time), "TIME", "How long to wait for a rank or a side of the gate (5min)."),
     "report": (_lines, "PATH", "Write a .md, .csv, .json or .html report. It may be repeated."),
     "table": (parse_switch, None, "Show pytest-benchmark's own table too."),
+    "debug": (str, "PATH", "Add a trace of the gate's messages, states and slices to this file."),
     "gate": (str, "REF", "Fail what is slower than at the merge base with REF, or than in a directory."),
     "gate_threshold": (parse_fraction, "PERCENT", "The slowdown that fails a test (5%%)."),
     "gate_time": (_positive(parse_time), "TIME", "How long the gate may go on collecting evidence."),
@@ -252,12 +254,13 @@ def _read(config: pytest.Config) -> Options:
         except BadValue as error:
             raise pytest.UsageError(f"{_key(field) if given is None else flag(field)}: {error}") from None
         start = config.rootpath if given is None else config.invocation_params.dir
-        if field == "profile":
+        if field in ("profile", "debug"):
             values[field] = str(start / os.path.expanduser(values[field]))
         elif field == "report":
             values[field] = tuple(str(start / os.path.expanduser(each)) for each in values[field])
     for field in values:
-        if field.startswith("gate_") and "gate" not in values and config.getoption(_key(field)) is not None:
+        needs_gate = field.startswith("gate_") or field == "debug"
+        if needs_gate and "gate" not in values and config.getoption(_key(field)) is not None:
             raise pytest.UsageError(f"{flag(field)} does nothing without --accel-gate=REF.")
     if "profile" in values and os.path.isfile(values["profile"]):
         raise pytest.UsageError(f"--accel-profile: {values['profile']} is a file; name a directory.")

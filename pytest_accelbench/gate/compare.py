@@ -1,14 +1,16 @@
 """The gate's core: from two trees and a selection to verdicts. It needs no pytest session."""
 
+import dataclasses
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 
 from .._util.units import first_few
 from ..options import Options
 from ..report.schema import Judgement
 from ..results import Verdict
+from ..workers.assignments import WorkerKind
 from ..workers.group import Launch
 from ..workers.leases import Lease
 from ..workers.reports import RemoteResult
@@ -17,14 +19,15 @@ from .checkout.launching import Selection, launches
 from .checkout.new_tests import base_with_tests
 from .checkout.provenance import Provenance
 from .checkout.trees import ABSENT, Tree
-from .controller import SideNeverStarted
-from .devices import run_passes
-from .evidence import Evidence
-from .pool import Pairs
+from .controller import SideController, SideNeverStarted
+from .evidence.benchmarks import Benchmark
+from .evidence.counts import Limits
+from .pool import Pool
 from .progress import Progress
-from .protocol import BASE, HEAD, GatedTest, SideCollected
-from .stats.sequential import Limits
-from .verdict import after_second_chance, judgement, under_policy
+from .protocol import BASE, HEAD, Devices, GatedTest, SideCollected
+from .scheduler import Scheduler
+from .trace import tracing
+from .verdict import judgement, under_policy, with_new_test
 
 NOTHING_COMPARED = (
     "The gate failed: nothing was compared. This is not a regression. "
@@ -88,26 +91,29 @@ def compare(
     """
     options, changes = selection.launch.options, Changes(base, head)
     lease, progress = lease or Lease(print, after=1.0), progress or Progress()
-    with _launched(changes, selection) as (both, provenance):
-        tests, collected = selection.tests, {}
-        if not tests:  # Even where the head is known to have no benchmarks, the base may have some.
-            collected = Pairs(both, provenance, lease, progress.note).survey()
-            tests = collected[HEAD].benchmarks if tests is None else tests
-        evidence = [Evidence(test, _limits(test, options)) for test in tests]
-        collected |= run_passes(evidence, both, provenance, lease, progress)
-    judgements = {entry.id: judgement(entry, changes) for each in evidence for entry in each.entries.values()}
-    copied, unloaded = provenance.copied, provenance.unloaded
+    with tracing(options.debug):
+        with _sides(changes, selection, lease, progress) as sides:
+            tests = selection.tests
+            if not tests:  # Even where the head is known to have no benchmarks, the base may have some.
+                sides.survey()
+                tests = sides.collected[HEAD].benchmarks if tests is None else tests
+            benchmarks = [Benchmark(test, _limits(test, options)) for test in tests]
+            sides.run(benchmarks)
+        cases = {case.id: case for each in benchmarks for case in each.cases.values()}
+        judgements = {name: judgement(case, changes) for name, case in cases.items()}
+        collected, copied, unloaded = sides.collected, sides.provenance.copied, sides.provenance.unloaded
 
-    if again := _second_chances(evidence, changes):
-        progress.note("second chance: the working tree's tests on the base's code, for what is new or incomparable")
-        with base_with_tests(changes, {os.path.relpath(each.test.path, head.path) for each in again}) as mixed:
-            mixed_changes = Changes(mixed, head)
-            # That base may not load at all: the head's conftest can need what its code lacks.
-            with _launched(mixed_changes, selection) as (both, provenance), suppress(SideNeverStarted):
-                run_passes(again, both, provenance, lease, progress)
-            for entry in (entry for each in again for entry in each.entries.values()):
-                judgements[entry.id] = after_second_chance(judgements[entry.id], judgement(entry, mixed_changes))
-            copied = [*copied, *provenance.copied]
+        if again := _unmatched(benchmarks, changes):
+            progress.note("running the working tree's tests on the base's code, for what is new or incomparable")
+            with base_with_tests(changes, {os.path.relpath(each.test.path, head.path) for each in again}) as mixed:
+                mixed_changes = Changes(mixed, head)
+                # That base may not load at all: the head's conftest can need what its code lacks.
+                with _sides(mixed_changes, selection, lease, progress) as sides, suppress(SideNeverStarted):
+                    sides.run(again)
+                for case in (case for each in again for case in each.cases.values()):
+                    first, second = judgements[case.id], judgement(case, mixed_changes)
+                    judgements[case.id] = with_new_test(first, second, same_obstacle=case.cause is cases[case.id].cause)
+                copied = [*copied, *sides.provenance.copied]
 
     at_base, at_head = collected[BASE], {test.nodeid for test in collected[HEAD].benchmarks}
     gone = Judgement(Verdict.REMOVED, "the working tree has no such benchmark, or skips it", base=base.label)
@@ -116,8 +122,8 @@ def compare(
         base.label,
         {name: under_policy(name, found, options) for name, found in judgements.items()},
         {
-            each.test.nodeid: ComparedTest(each.result, [entry.id for entry in each.entries.values()])
-            for each in evidence
+            each.test.nodeid: ComparedTest(each.result, [case.id for case in each.cases.values()])
+            for each in benchmarks
             if each.result
         },
         copied,
@@ -128,12 +134,49 @@ def compare(
     )
 
 
+@dataclass
+class _Sides:
+    """Two trees that are ready to be run, and what their processes have collected and loaded so far."""
+
+    launches: Mapping[str, Launch]
+    provenance: Provenance
+    lease: Lease
+    progress: Progress
+    collected: dict[str, SideCollected] = field(default_factory=dict)
+
+    def survey(self) -> None:
+        self.collected |= self._pool(()).survey()
+
+    def run(self, benchmarks: Sequence[Benchmark]) -> None:
+        """Collect evidence until no test is due."""
+        pools = {devices: self._pool(devices) for devices in dict.fromkeys(each.test.devices for each in benchmarks)}
+        limit, stop_watching = self.launches[HEAD].options.gate_time, self.provenance.stop_watching
+        with ExitStack() as stack:
+            for pool in pools.values():
+                stack.callback(pool.kill)
+            Scheduler(benchmarks, pools, limit, self.progress, once_all_have_run=stop_watching).run()
+            for pool in pools.values():
+                pool.close()
+                self.collected |= pool.collected
+
+    def _pool(self, devices: Devices) -> Pool:
+        def new_side(name: str, kind: WorkerKind | None, hash_seed: int) -> SideController:
+            launch = self.launches[name]
+            launch = dataclasses.replace(launch, indices={**launch.indices, **dict(devices)})
+            return SideController(name, launch, kind, self.provenance, hash_seed)
+
+        lease = self.lease.for_a_thread() if devices else self.lease
+        return Pool(
+            new_side, self.provenance, lease, self.progress.note, covers=bool(self.launches[HEAD].coverage_file)
+        )
+
+
 @contextmanager
-def _launched(changes: Changes, selection: Selection) -> Iterator[tuple[Mapping[str, Launch], Provenance]]:
+def _sides(changes: Changes, selection: Selection, lease: Lease, progress: Progress) -> Iterator[_Sides]:
     with launches(changes.base, changes.head, selection) as both:
         provenance = Provenance(changes, selection.project)
         try:
-            yield both, provenance
+            yield _Sides(both, provenance, lease, progress)
         finally:
             provenance.stop_watching()
 
@@ -142,13 +185,13 @@ def _limits(test: GatedTest, options: Options) -> Limits:
     return Limits(test.threshold or options.gate_threshold, options.gate_memory_threshold)
 
 
-def _second_chances(evidence: Sequence[Evidence], changes: Changes) -> list[Evidence]:
+def _unmatched(benchmarks: Sequence[Benchmark], changes: Changes) -> list[Benchmark]:
+    """Return the tests to run on the base's code, for their cases that the base's own tests did not match."""
     again = []
-    for each in evidence:
-        unmatched = (Verdict.NEW, Verdict.INCOMPARABLE)
-        keys = [key for key, entry in each.entries.items() if entry.decision.verdict in unmatched]
+    for each in benchmarks:
+        keys = [key for key, case in each.cases.items() if case.verdict in (Verdict.NEW, Verdict.INCOMPARABLE)]
         if keys and each.result and not each.result.failure and changes.files:
-            again.append(Evidence(each.test, each.limits, only=keys))
+            again.append(Benchmark(each.test, each.limits, only=keys))
     return again
 
 

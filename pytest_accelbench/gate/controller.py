@@ -1,4 +1,4 @@
-"""The parent's hold on one side of the gate."""
+"""The parent's end of one side of the gate."""
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
@@ -12,6 +12,7 @@ from ..workers.messages import Ended, Lost, M, Message
 from ..workers.reports import RemoteResult, failed, merge
 from .checkout.provenance import Provenance
 from .protocol import AtBenchmark, Continue, RunGated, SideCollected, SideFinished
+from .trace import log
 
 # Two sets of OpenMP threads on the same cores make a short set-up twenty times slower. Only long ones overlap.
 _HEAD_START = 0.3
@@ -26,6 +27,8 @@ class SideNeverStarted(CannotCompare):
 
 
 class SideController:
+    """Starts one side, forks it, and exchanges messages with it. The side is paused between requests."""
+
     def __init__(
         self, name: str, launch: Launch, kind: WorkerKind | None, provenance: Provenance, hash_seed: int
     ) -> None:
@@ -37,7 +40,7 @@ class SideController:
         self._started: WorkerGroup | None = None
         #: What runs the tests: those processes, or their forks.
         self._workers: Group | None = None
-        self.is_fork = False
+        self._is_fork = False
         #: The modules that are slow to import and that its tests have needed.
         self.imported: set[str] = set()
         self._starting = False
@@ -74,13 +77,13 @@ class SideController:
 
     def await_fork(self) -> None:
         assert self._started
-        self._workers, self.is_fork = self._started.await_fork(), True
+        self._workers, self._is_fork = self._started.await_fork(), True
 
     def end_fork(self) -> None:
-        if self.is_fork:
+        if self._is_fork:
             if self._workers:
                 self._workers.close()
-            self._workers, self.is_fork = self._started, False
+            self._workers, self._is_fork = self._started, False
 
     @property
     def is_running(self) -> bool:
@@ -120,6 +123,7 @@ class SideController:
 
     def _send(self, message: Message) -> None:
         assert self._workers
+        log.debug("to the %s: %.300r", self.name, message)
         self._workers.resume()
         self._workers.send(message)
 
@@ -127,6 +131,7 @@ class SideController:
         assert self._workers
         message = self._workers.receive(self._timeout, self._alone)
         self._workers.pause()
+        log.debug("from the %s: %.300r", self.name, message)
         if isinstance(message, AtBenchmark):
             self.info = message.info
         elif isinstance(message, Ended):

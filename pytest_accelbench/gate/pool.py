@@ -1,33 +1,40 @@
-"""Where pairs of processes come from: forks of a template on each side, or where that is unsafe, fresh ones."""
+"""Where pairs of processes come from: forks of a fork server on each side or, where that will not do, fresh ones."""
 
 import itertools
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 from ..workers.assignments import Assignment, WorkerKind
-from ..workers.group import CannotFork, Launch
+from ..workers.group import CannotFork
 from ..workers.leases import Lease
+from .case import Processes
 from .checkout.provenance import FilesCopied, Provenance
 from .controller import SideController, SideNeverStarted
+from .evidence.benchmarks import Benchmark
 from .protocol import BASE, HEAD, SideCollected
 from .sampler import shuffled
+from .trace import log
 
-# A case that needs new templates waits until the old ones' forks have run for this many times as long as a start takes.
+# Servers that some tests have spent are kept for the others until they have run for this many times their start.
 _LIFETIME = 2
-# A template's number is also its hash seed. The order of sets and the layout of dicts are luck too: the same for both
-# sides, and new for the next.
+# A pair's number is also its hash seed. The order of sets and the layout of dicts move a time too, so they are the
+# same on both sides, and new for the next servers.
 _NUMBERS = itertools.count(random.SystemRandom().randrange(1, 2**31))
+
+#: Makes a side, given its name, the kind of tests that it runs, and its hash seed.
+NewSide = Callable[[str, WorkerKind | None, int], SideController]
 
 
 @dataclass
-class Started:
-    """Sides that were started together, and have collected."""
+class Pair:
+    """Sides that were started together, and have collected. Where processes alternate, it has one side."""
 
     sides: Sequence[SideController]
     number: int
+    processes: Processes
     #: How many git-ignored files had been copied to the base by then.
     copied: int
     start_time: float = 0.0
@@ -44,29 +51,54 @@ class Started:
             side.kill()
 
 
-class Pairs:
+class Pool:
+    """The processes of one device. It keeps a pair of fork servers for each kind of test, such as each mesh size."""
+
     def __init__(
-        self, launches: Mapping[str, Launch], provenance: Provenance, lease: Lease, note: Callable[[str], None]
+        self,
+        new_side: NewSide,
+        provenance: Provenance,
+        lease: Lease,
+        note: Callable[[str], None],
+        *,
+        covers: bool = False,
+        now: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._launches = launches
+        """With `covers`, the first round measures coverage, which a fork would not save."""
+        self._new_side = new_side
         self._provenance = provenance
-        self._lease = lease
+        self.lease = lease
         self._note = note
-        self._templates: dict[WorkerKind, Started] = {}
+        self._covers = covers
+        self._now = now
+        self._servers: dict[WorkerKind, Pair] = {}
         self._unforkable: set[WorkerKind] = set()
         self._in_use: Sequence[SideController] = ()
         self._preload: dict[str, set[str]] = {BASE: set(), HEAD: set()}
         #: What each side found when it collected.
         self.collected: dict[str, SideCollected] = {}
 
-    def template(self, kind: WorkerKind) -> int | None:
-        """Return the number of the templates that the next pair would be forked from, if they are running."""
-        started = self._templates.get(kind)
-        return started.number if started else None
+    def has_covered(self) -> None:
+        self._covers = False
 
-    def has_paid_off(self, kind: WorkerKind) -> bool:
-        started = self._templates[kind]
-        return started.time_in_use >= _LIFETIME * started.start_time
+    def source_for(self, benchmark: Benchmark) -> Processes:
+        """Return where a test's next pair comes from: `FORKS`, `FRESH` or `ALTERNATING`."""
+        wanted = benchmark.action.mode.processes
+        if wanted >= Processes.FRESH:
+            return wanted
+        return (
+            Processes.FRESH if self._covers or benchmark.test.assignment.kind in self._unforkable else Processes.FORKS
+        )
+
+    def waiting_for_new_servers(self, batch: Sequence[Benchmark]) -> list[Benchmark]:
+        """Return the tests that sit this round out. If it is time for new servers, none does."""
+        kind = batch[0].test.assignment.kind
+        servers = self._servers.get(kind)
+        waiting = [each for each in batch if servers and each.has_spent(servers.number)]
+        if servers and waiting and (waiting == batch or servers.time_in_use >= _LIFETIME * servers.start_time):
+            self._retire(kind)
+            return []
+        return waiting
 
     def survey(self) -> dict[str, SideCollected]:
         """Have both sides collect and run nothing."""
@@ -75,39 +107,38 @@ class Pairs:
                 return self.collected
 
     @contextmanager
-    def fresh(self, assignment: Assignment | None, names: Sequence[str] = (BASE, HEAD)) -> Iterator[Started]:
+    def fresh(self, assignment: Assignment | None, names: Sequence[str] = (BASE, HEAD)) -> Iterator[Pair]:
         """Yield sides that run tests in the processes that collected. With no `assignment`, they only collect."""
-        started = self._start(assignment, names)
+        pair = self._start(assignment, names, Processes.FRESH if len(names) == 2 else Processes.ALTERNATING)
         try:
-            yield started
-            started.close()
+            yield pair
+            pair.close()
         finally:
-            started.kill()
+            pair.kill()
 
     @contextmanager
-    def forked(self, assignment: Assignment) -> Iterator[Started]:
-        """Yield a pair of forks. If either side cannot fork, both run their tests in the templates themselves."""
+    def forked(self, assignment: Assignment) -> Iterator[Pair]:
+        """Yield a pair of forks. If either side cannot fork, both run the tests in the servers themselves."""
         kind = assignment.kind
-        if kind not in self._templates:
-            self._templates[kind] = self._start(assignment, (BASE, HEAD))
-        started = self._templates[kind]
-        self._in_use = started.sides
-        if kind not in self._unforkable:
-            with self._lease.shared(assignment.used):
-                self._fork(started, kind)
-        begun = time.monotonic()
-        yield started
+        if kind not in self._servers:
+            self._servers[kind] = self._start(assignment, (BASE, HEAD), Processes.FORKS)
+        servers = self._servers[kind]
+        self._in_use = servers.sides
+        with self.lease.shared(assignment.used):
+            self._fork(servers, kind)
+        begun = self._now()
+        yield servers
         if kind in self._unforkable:
-            self.retire(kind)
+            self._retire(kind)
         else:
-            self._end_forks(started)
-            started.time_in_use += time.monotonic() - begun
+            self._end_forks(servers)
+            servers.time_in_use += self._now() - begun
 
-    def _fork(self, started: Started, kind: WorkerKind) -> None:
-        begun = time.monotonic()
-        for side in started.sides:
+    def _fork(self, servers: Pair, kind: WorkerKind) -> None:
+        begun = self._now()
+        for side in servers.sides:
             side.ask_for_fork(self._preload[side.name])
-        for side in started.sides:
+        for side in servers.sides:
             try:
                 side.await_fork()
             except CannotFork as reason:
@@ -115,34 +146,39 @@ class Pairs:
                     self._note(f"each pair is started afresh, which is slower. The {side.name} cannot fork: {reason}")
                 self._unforkable.add(kind)
         if kind in self._unforkable:
-            self._end_forks(started)
-            self.start(started.sides)  # One may have hung.
-        elif not started.time_in_use:
-            started.start_time += time.monotonic() - begun
+            self._end_forks(servers)
+            self._collect(servers.sides)  # One may have hung.
+            servers.processes = Processes.FRESH
+        elif not servers.time_in_use:  # The first fork waits for the preloading.
+            servers.start_time += self._now() - begun
 
-    def _end_forks(self, started: Started) -> None:
-        for side in started.sides:
+    def _end_forks(self, servers: Pair) -> None:
+        for side in servers.sides:
             side.end_fork()
             self._preload[side.name] |= side.imported
 
-    def _start(self, assignment: Assignment | None, names: Sequence[str]) -> Started:
-        begun, number, kind = time.monotonic(), next(_NUMBERS), assignment.kind if assignment else None
-        sides = [SideController(name, self._launches[name], kind, self._provenance, number) for name in names]
-        started, self._in_use = Started(sides, number, len(self._provenance.copied)), sides
+    def _start(self, assignment: Assignment | None, names: Sequence[str], processes: Processes) -> Pair:
+        begun, number = self._now(), next(_NUMBERS)
+        log.debug("starting %s as %s, number %d", names, processes.name, number)
+        sides = [self._new_side(name, assignment.kind if assignment else None, number) for name in names]
+        pair, self._in_use = Pair(sides, number, processes, len(self._provenance.copied)), sides
         with ExitStack() as unless_started:
-            unless_started.callback(started.kill)
-            with self._lease.shared((assignment or Assignment()).used):
-                self.start(sides)
+            unless_started.callback(pair.kill)
+            self.restart(pair, assignment or Assignment())
             if len(sides) == 2:
                 self._provenance.check()
             else:
                 self._provenance.note_opens()
             unless_started.pop_all()
-        started.start_time = time.monotonic() - begun
-        return started
+        pair.start_time = self._now() - begun
+        return pair
 
-    def start(self, sides: Sequence[SideController]) -> None:
-        """Start those that are not running, and wait until they have collected."""
+    def restart(self, pair: Pair, assignment: Assignment) -> None:
+        """Start those of the sides that are not running."""
+        with self.lease.shared(assignment.used):
+            self._collect(pair.sides)
+
+    def _collect(self, sides: Sequence[SideController]) -> None:
         for side in shuffled(sides):
             side.start()
         for side in reversed(sides):  # The head first: what it loads can explain a base that does not start.
@@ -153,18 +189,32 @@ class Pairs:
                 raise
             self.collected[side.name] = side.collected
 
-    def retire(self, kind: WorkerKind) -> None:
-        if kind in self._templates:
-            self._templates[kind].close()
-            del self._templates[kind]
+    def note_loaded(self) -> None:
+        """Call this after a test on one side alone."""
+        self._provenance.note_opens(after_tests=True)
+
+    def check_loaded(self, pair: Pair, *, after_first_run: bool) -> None:
+        """Call this after a test on both sides. It raises `CannotCompare`, or `FilesCopied` if the run is void."""
+        if after_first_run:
+            self._provenance.check(after_tests=True)
+        self._provenance.check_unchanged_since(pair.copied)
+
+    def base_error(self, nodeid: str) -> str | None:
+        """Return the last line of the error that kept the base from collecting a test, if one did."""
+        errors = self.collected[BASE].errors_for(nodeid)
+        return errors[0].strip().splitlines()[-1].removeprefix("E").strip() if errors else None
+
+    def _retire(self, kind: WorkerKind) -> None:
+        self._servers[kind].close()
+        del self._servers[kind]
 
     def close(self) -> None:
-        for kind in list(self._templates):
-            self.retire(kind)
+        for kind in list(self._servers):
+            self._retire(kind)
 
     def kill(self) -> None:
-        while self._templates:
-            self._templates.popitem()[1].kill()
+        while self._servers:
+            self._servers.popitem()[1].kill()
 
     def interrupt(self) -> None:
         """From another thread, end whatever is being waited for."""

@@ -128,7 +128,7 @@ class SliceTimed(Message):
     is_gapless: bool = False
 
     @property
-    def is_calm(self) -> bool:
+    def is_uncontended(self) -> bool:
         return self.waited < 0.1
 
 

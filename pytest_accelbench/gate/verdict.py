@@ -1,8 +1,7 @@
 """From the evidence on a case to the record of it that reports show."""
 
 import fnmatch
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
@@ -11,58 +10,54 @@ from ..options import Options
 from ..report.schema import Judgement
 from ..results import Verdict
 from .checkout.changes import Changes
-from .entry import Entry
+from .evidence.cases import CaseEvidence
 
-_SECOND_CHANCE = "with the working tree's test on the base's code"
+_ON_OLD_CODE = "with the working tree's test on the base's code"
 
 
-def judgement(entry: Entry, changes: Changes) -> Judgement:
-    found, times, details = entry.decision, entry.times(), []
-    if found.verdict in (Verdict.REGRESSED, Verdict.INCONCLUSIVE) and entry.medians:
-        details = entry.causes()
-        if functions := changes.functions_among(entry.functions):
-            details.append(f"changed code that it ran: {first_few(functions, 6)}")
+def judgement(case: CaseEvidence, changes: Changes) -> Judgement:
+    verdict, times, seconds = case.verdict, case.times, case.times.seconds
+    deciding = [each for each in case.assessments if each.verdict is verdict]
+    is_about_time = verdict is Verdict.UNCHANGED and seconds
+    has_both = seconds and case.tracked.assessments and not case.obstacle
     return Judgement(
-        verdict=found.verdict,
-        reason=found.reason,
-        figure=found.figure,
-        worse=_other_figure(entry),
-        change=found.change,
-        interval=found.interval,
-        pairs=found.pairs,
-        threshold=entry.limits.threshold,
+        verdict=verdict,
+        reason=case.reason,
+        figure=times.figure,
+        worse="" if is_about_time else next((each.headline for each in deciding if each.headline), ""),
+        change=times.change,
+        interval=times.interval,
+        pairs=len(times.changes) or max((each.pairs for each in case.assessments), default=0),
+        threshold=case.limits.threshold,
         base=changes.base.label,
-        base_time=times and times[0],
-        head_time=times and times[1],
-        changes=tuple(math.expm1(each.centre) for each in entry.replicates),
-        details=tuple(details),
-        losses=(
-            *(entry.moved.losses if found.verdict is Verdict.REGRESSED else ()),
-            *entry.readings.losses(found.verdict),
-        ),
-        time_verdict=entry.time_verdict,
+        base_time=seconds and seconds[0],
+        head_time=seconds and seconds[1],
+        changes=times.changes,
+        details=tuple(_causes(case, changes)) if verdict in (Verdict.REGRESSED, Verdict.INCONCLUSIVE) else (),
+        losses=tuple(loss for each in deciding for loss in each.losses),
+        time_verdict=case.assessments[0].verdict if has_both else None,
     )
 
 
-def _other_figure(entry: Entry) -> str:
-    """Return the change in the figure that the verdict is about, if that is not the time."""
-    verdict = entry.decision.verdict
-    if verdict is Verdict.UNCHANGED and entry.medians:
-        return ""
-    return (entry.moved.headline if verdict is Verdict.REGRESSED else "") or entry.readings.headline(verdict)
+def _causes(case: CaseEvidence, changes: Changes) -> Iterator[str]:
+    if not (seconds := case.times.seconds):
+        return
+    # The verdict's reason already names the counts that got worse.
+    yield f"{'other counts' if case.counts.assessment else 'counts'}: {', '.join(case.counts.others) or 'none moved'}"
+    if operators := case.profiles.slower_operators(*seconds):
+        yield f"operators: {', '.join(operators)}"
+    if functions := changes.functions_among(case.profiles.functions):
+        yield f"changed code that it ran: {first_few(functions, 6)}"
 
 
-def after_second_chance(first: Judgement, second: Judgement) -> Judgement:
-    """A change that the second chance is sure of is the verdict. Anything else is a figure beside the first."""
+def with_new_test(first: Judgement, second: Judgement, *, same_obstacle: bool) -> Judgement:
+    """Add what the new test found on the old code. A sure change is the verdict, and anything else stands beside."""
     if second.verdict in (Verdict.REGRESSED, Verdict.IMPROVED):
-        return msgspec.structs.replace(
-            second, reason=f"{second.reason}, {_SECOND_CHANCE}", second_chance=second.verdict
-        )
-    if second.reason == first.reason:
-        return first
+        return msgspec.structs.replace(second, reason=f"{second.reason}, {_ON_OLD_CODE}", second_chance=second.verdict)
     if not second.verdict.compared:
-        return msgspec.structs.replace(first, reason=f"{first.reason}; {_SECOND_CHANCE}, {second.reason}")
-    reason = f"{first.reason}; {second.verdict} {_SECOND_CHANCE}"
+        reason = first.reason if same_obstacle else f"{first.reason}; {_ON_OLD_CODE}, {second.reason}"
+        return msgspec.structs.replace(first, reason=reason)
+    reason = f"{first.reason}; {second.verdict} {_ON_OLD_CODE}"
     return msgspec.structs.replace(
         second, verdict=first.verdict, reason=reason, second_chance=second.verdict, details=()
     )

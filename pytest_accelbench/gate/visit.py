@@ -1,70 +1,99 @@
 """One run of one test, by a pair of processes or by one side alone."""
 
-import time
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 
 from ..workers.assignments import HOST
 from ..workers.leases import Lease
+from ..workers.reports import RemoteResult
+from .case import Depth, Processes, RunMode
 from .controller import SideController, SideExited
-from .entry import Observation
-from .evidence import Evidence, SideResult
-from .inputs import other_settings
-from .protocol import HEAD, Profile, Profiled, RunGated
-from .reported import with_readings
-from .sampler import Sampled, shuffled, take_slices
+from .evidence.benchmarks import Benchmark
+from .evidence.inputs import other_settings
+from .evidence.runs import Observation, SideRun
+from .protocol import HEAD, Profile, Profiled, RunGated, SideFinished
+from .sampler import shuffled, take_slices
 
 
-def visit(
-    sides: Sequence[SideController],
-    evidence: Evidence,
-    following: Evidence | None,
-    lease: Lease,
-    share: float,
-    overhead: float,
-) -> dict[str, SideResult]:
-    """Run a test, and time in slices what can be compared.
+@dataclass(frozen=True)
+class Visit:
+    """Runs a test up to its benchmark, times in slices what can be compared, and lets the test finish."""
 
-    `share` is how long the time limit allows for that, and `overhead` is the test's part in starting the processes.
-    """
-    test, known, begun = evidence.test, evidence.known(), time.monotonic()
-    request = partial(RunGated, test.nodeid, following.test.nodeid if following else None, evidence.as_written)
-    with lease.shared(test.assignment.used):
+    benchmark: Benchmark
+    mode: RunMode
+    #: The test that the sides will run next, whose fixtures they may keep.
+    following: Benchmark | None
+    lease: Lease
+    now: Callable[[], float]
+    #: The seconds of timing that the time limit allows.
+    share: float
+    #: The test's part of the seconds that it took to start the processes.
+    overhead: float
+
+    def by(self, sides: Sequence[SideController]) -> dict[str, SideRun]:
+        """Return each side's run, by its name."""
+        assignment, begun = self.benchmark.test.assignment, self.now()
+        with self.lease.shared(assignment.used):
+            self._run_to_benchmark(sides)
+            seen = {side: {key: Observation(info) for key, info in side.info.items()} for side in sides}
+            will_rerun = self.mode.depth is not Depth.AS_WRITTEN and any(
+                info.is_cold for side in sides for info in side.info.values()
+            )
+            has_both_sides = len(sides) == 2 or self.mode.processes is Processes.ALTERNATING
+            if has_both_sides and not will_rerun and (keys := self._comparable_keys(sides)):
+                with suppress(SideExited), self.lease.alone(assignment.timed):
+                    overhead = self.overhead + self.now() - begun
+                    for key in keys:
+                        for side, each in self._timed(sides, key, self.share / len(keys), overhead / len(keys)).items():
+                            seen[side][key] = each
+            is_reported, runs = self.benchmark.result is None and not will_rerun, {}
+            for side in sides:
+                result = side.finish(sample_the_rest=is_reported and side.name == HEAD)
+                runs[side.name] = SideRun(result, _with_tracked(seen[side], result), side.escaped)
+        return runs
+
+    def _run_to_benchmark(self, sides: Sequence[SideController]) -> None:
+        test, as_written = self.benchmark.test, self.mode.depth is Depth.AS_WRITTEN
+        following = self.following.test.nodeid if self.following else None
+        earlier = self.benchmark.earlier if self.mode.depth is Depth.REPEAT else {}
         for side in shuffled(sides):
-            side.begin(request(known.get(side.name, {})), partial(lease.alone, test.assignment.timed))
-            # One that runs as it is written is timed on the way. So are the kernels that an autotuner picks from.
-            if evidence.as_written or HOST not in test.assignment.timed:
+            request = RunGated(test.nodeid, following, as_written, earlier.get(side.name, {}))
+            side.begin(request, partial(self.lease.alone, test.assignment.timed))
+            # The sides take turns if they time on the way: pytest-benchmark's own loop does, and so does an autotuner.
+            if as_written or HOST not in test.assignment.timed:
                 side.arrive()
         for side in sides:
             side.arrive()
-        info = [side.info for side in sides]
-        keys = [key for key in info[-1] if evidence.wants(key) and key in info[0]]
-        keys = [key for key in keys if not other_settings(info[0][key], info[-1][key])]
-        sampled: list[dict[str, Sampled]] = [{} for _ in sides]
-        profiles: list[dict[str, Profiled]] = [{} for _ in sides]
-        if keys and (len(sides) == 2 or evidence.sequential) and not evidence.is_cold(info):
-            with suppress(SideExited), lease.alone(test.assignment.timed):
-                overhead += time.monotonic() - begun
-                sampled = take_slices(
-                    sides, {key: evidence.effort(key, share / len(keys), overhead / len(keys)) for key in keys}
-                )
-                profiles = _profiles(sides, [key for key in keys if evidence.wants_profile(key)], sampled[0])
-        first, results = evidence.result is None, {}
-        for at, side in enumerate(sides):
-            seen = {
-                key: Observation(each, sampled[at].get(key), profiles[at].get(key)) for key, each in info[at].items()
-            }
-            result = side.finish(sample_the_rest=first and side.name == HEAD and not evidence.is_cold(info))
-            seen = with_readings(seen, result)
-            results[side.name] = SideResult(result, seen, side.escaped, took_shortcut=side.is_fork or bool(known))
-    return results
+
+    def _comparable_keys(self, sides: Sequence[SideController]) -> list[str]:
+        base, head = sides[0].info, sides[-1].info
+        return [
+            key
+            for key in head
+            if self.benchmark.wants(key) and key in base and not other_settings(base[key], head[key])
+        ]
+
+    def _timed(
+        self, sides: Sequence[SideController], key: str, share: float, overhead: float
+    ) -> dict[SideController, Observation]:
+        case = self.benchmark.case(key)
+        effort = case.times.effort(share, overhead)
+        if self.mode.depth is Depth.AS_WRITTEN:  # Each side only repeats the time that it has taken.
+            effort = dataclasses.replace(effort, seconds=0.0, in_a_row=False, calibration=None)
+        sampled, found = take_slices(sides, key, effort, self.now), {}
+        for side, own in zip(sides, sampled, strict=True):
+            request = Profile(key, sampled[0].median, side.name == HEAD) if case.wants_profile else None
+            found[side] = Observation(side.info[key], own, side.ask(request, Profiled) if request else None)
+        return found
 
 
-def _profiles(
-    sides: Sequence[SideController], keys: Sequence[str], sampled: Mapping[str, Sampled]
-) -> list[dict[str, Profiled]]:
-    return [
-        {key: side.ask(Profile(key, sampled[key].median, side.name == HEAD), Profiled) for key in keys}
-        for side in sides
-    ]
+def _with_tracked(seen: Mapping[str, Observation], result: RemoteResult) -> dict[str, Observation]:
+    """Add the figures that a side sends only at the end. Those that belong to no timed call are a case too."""
+    tracked = result.finished.tracked if isinstance(result.finished, SideFinished) else {}
+    return {
+        **seen,
+        **{key: dataclasses.replace(seen.get(key, Observation(None)), tracked=tracked[key]) for key in tracked},
+    }

@@ -5,8 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 from .._util.units import format_quantity, format_time
-from ..gate.readings import COMPILE_TIME, allowed_loss
-from ..gate.stats.sequential import TIME, Limits
+from ..gate.evidence.counts import Limits
+from ..gate.evidence.times import TIME
+from ..gate.evidence.tracked import COMPILE_TIME, allowed_loss
 from ..measure.figures import FIGURES, Gating
 from ..report.runs import CaseResult
 

@@ -11,12 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_accelbench._util import contention
-from pytest_accelbench.gate import sampler as pairing
-from pytest_accelbench.gate.entry import Entry, Observation
-from pytest_accelbench.gate.inputs import InputCheck
+from pytest_accelbench.gate.evidence.times import Suite, TimeEvidence
 from pytest_accelbench.gate.protocol import Calibrated, Reallocated, SliceTimed, TimeSlice
-from pytest_accelbench.gate.stats.sequential import Limits, Peers
-from pytest_accelbench.measure.timing.sampling import CallInfo
+from pytest_accelbench.gate.sampler import Effort, take_slices
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
@@ -88,33 +85,25 @@ class Side:
         return SliceTimed(seconds, seconds, waited)
 
 
-@pytest.fixture
-def look(monkeypatch):
-    monkeypatch.setattr(pairing, "time", SimpleNamespace(monotonic=lambda: Side.now))
-
-    def look(head_waits):
-        effort = pairing.Effort(0.039, False, Calibrated(1, 1e-3))
-        return [each[""] for each in pairing.take_slices([Side([0.0]), Side(head_waits)], {"": effort})]
-
-    return look
+def visit(head_waits):
+    effort = Effort(0.039, False, Calibrated(1, 1e-3))
+    return take_slices([Side([0.0]), Side(head_waits)], "", effort, lambda: Side.now)
 
 
-def test_slices_in_which_a_side_waited_are_taken_again(look):
-    for base, head in (look([0.0]), look([0.9, 0.9, 0.0])):
-        assert list(itertools.chain(*head.slices)) == list(itertools.chain(*base.slices)) == [1e-3] * 10
-        assert (head.mean, head.contended) == (pytest.approx(1e-3), False)
+def test_slices_in_which_a_side_waited_are_taken_again():
+    for base, head in (visit([0.0]), visit([0.9, 0.9, 0.0])):
+        assert head.slices == base.slices == [1e-3] * 10
+        assert (head.mean, head.is_contended) == (pytest.approx(1e-3), False)
 
 
-def judged(look, waits):
-    entry = Entry("case", Limits(0.05), InputCheck(same_test=False))
-    for entry.template, waited in enumerate(waits):
-        entry.weigh(*(Observation(CallInfo("", {}), each) for each in look([waited])), Peers(1), sequential=False)
-    return entry.decision
+def judged(waits):
+    times = TimeEvidence(0.05)
+    for server, waited in enumerate(waits):
+        times.add(*visit([waited]), server, Suite(1), alternating=False)
+    return times.assessment
 
 
-def test_pairs_without_calm_slices_count_only_if_there_are_hardly_any_others(look):
-    assert (judged(look, [0.9, 0, 0.9, 0, 0.9, 0]).verdict.value, judged(look, [0.9] * 4).verdict.value) == (
-        "unchanged",
-        "regressed",
-    )
-    assert "a side waited for a core in 1 of all 2 pairs" in judged(look, [0.9, 0]).reason
+def test_contended_pairs_count_only_if_there_are_hardly_any_others():
+    assert judged([0.9, 0, 0.9, 0, 0.9, 0]).verdict.value == "unchanged"
+    assert judged([0.9] * 4).verdict.value == "regressed"
+    assert "a side waited for a core in 1 of all 2 pairs" in judged([0.9, 0]).reason

@@ -1,31 +1,94 @@
-from pytest_accelbench.gate.entry import Entry, Observation
-from pytest_accelbench.gate.inputs import InputCheck
+"""What a case's pairs come to, figure by figure."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from pytest_accelbench._util.units import parse_growth
+from pytest_accelbench.gate.case import Outcome, RunMode
+from pytest_accelbench.gate.evidence.cases import CaseEvidence
+from pytest_accelbench.gate.evidence.counts import CountEvidence, Limits
+from pytest_accelbench.gate.evidence.inputs import other_settings
+from pytest_accelbench.gate.evidence.runs import Observation, PairRun, SideRun
+from pytest_accelbench.gate.evidence.times import Suite
 from pytest_accelbench.gate.protocol import Profiled
 from pytest_accelbench.gate.sampler import Sampled
-from pytest_accelbench.gate.stats.sequential import Limits, Peers
+from pytest_accelbench.gate.verdict import judgement, with_new_test
 from pytest_accelbench.measure.timing.sampling import CallInfo
+from pytest_accelbench.report.schema import Judgement
+from pytest_accelbench.results import Tracked, Verdict
+from pytest_accelbench.workers.reports import RemoteResult
 
 
-def weighed(base, head, pairs):
-    entry = Entry("test_a", Limits(0.05), InputCheck(same_test=False))
-    for _ in range(pairs):
-        entry.weigh(base, head, Peers(1), sequential=False)
-    return entry
+def seen(seconds=1e-3, figures=None, **more):
+    return Observation(CallInfo("", {}, figures or {}), Sampled([seconds] * 4, seconds), **more)
+
+
+def judged(base, head, pairs):
+    case = CaseEvidence("test_a", "", Limits(0.05), same_test=False)
+    for server in range(pairs):
+        sides = (SideRun(RemoteResult(None, None), {"": each}) for each in (base, head))
+        case.add(PairRun(*sides, RunMode(), server), Suite(1))
+    return judgement(case, SimpleNamespace(base=SimpleNamespace(label="main"), functions_among=list))
 
 
 def test_drift_between_two_profiles_does_not_blame_the_wrong_operator():
     def side(mm, add, drift):
-        profile = Profiled({"mm": mm * drift, "add": add * drift})
-        return Observation(CallInfo("", {}), Sampled([[mm + add] * 2] * 2, mm + add), profile)
+        return seen(mm + add, profile=Profiled({"mm": mm * drift, "add": add * drift}))
 
-    entry = weighed(side(8e-3, 2e-3, drift=1), side(8e-3, 3e-3, drift=1.4), pairs=3)
-    assert [round(each, 6) for each in entry.times()] == [0.010, 0.011]
-    assert entry.causes()[-1] == "operators: add +1 ms"
+    found = judged(side(8e-3, 2e-3, drift=1), side(8e-3, 3e-3, drift=1.4), pairs=1)
+    assert (found.base_time, found.head_time) == pytest.approx((0.010, 0.011))
+    assert found.details[-1] == "operators: add +1 ms"
 
 
 def test_a_count_that_is_the_reason_is_not_repeated_among_the_causes():
-    def side(**figures):
-        return Observation(CallInfo("", {}, figures), Sampled([[1e-3] * 2] * 2, 1e-3))
+    found = judged(seen(figures={"graphs": 1, "ops": 5}), seen(figures={"graphs": 2, "ops": 7}), pairs=2)
+    assert (found.reason, found.details) == ("graphs 1 -> 2", ("other counts: ops 5 -> 7",))
 
-    entry = weighed(side(graphs=1, ops=5), side(graphs=2, ops=7), pairs=1)
-    assert (entry.decision.reason, entry.causes()) == ("graphs 1 -> 2", ["other counts: ops 5 -> 7"])
+
+@pytest.mark.parametrize(("seconds", "verdict"), [(1e-3, Verdict.INCOMPARABLE), (2e-3, Verdict.REGRESSED)])
+def test_a_figure_that_cannot_be_compared_is_no_plain_pass_and_hides_no_slowdown(seconds, verdict):
+    found = judged(seen(tracked={"f1": Tracked(1)}), seen(seconds), pairs=3)
+    assert found.verdict is verdict
+    assert found.reason.endswith("f1 is not tracked on the working tree")
+    assert found.reason.startswith("sure to be slower") == (verdict is Verdict.REGRESSED)
+
+
+def test_counts_need_no_statistics_but_are_seen_twice():
+    base = CallInfo("", {}, {"graphs": 1, "ops": 3, "fallbacks": None, "collectives": 2, "peak_memory": 1000})
+    head = CallInfo("", {}, {"graphs": 2, "ops": 9, "fallbacks": 1, "collectives": 1, "peak_memory": 1040})
+    counts = CountEvidence(Limits(0.05))
+    counts.add(base, head)
+    assert (counts.assessment.reason, counts.assessment.headline) == ("graphs 1 -> 2", "graphs 1 -> 2")
+    assert counts.others == ["collectives 2 -> 1", "ops 3 -> 9", "peak_memory 1000 B -> 1.02 KiB"]
+    assert counts.assessment.outcomes == {Outcome.COUNT_WORSE_ONCE}
+    counts.add(base, head)
+    assert (counts.assessment.verdict, counts.assessment.outcomes) == (Verdict.REGRESSED, set())
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "threshold", "worse"),
+    [
+        (1000, 2000, None, False),
+        (2**24, 2**24 + 2**17, None, False),
+        (2**20, 2**20 + 2**17, None, True),
+        (1000, 1040, "3%", True),
+        (2**20, 2**21, "2MiB", False),
+        (2**30, 2**30 + 1, "0", True),
+    ],
+)
+def test_the_memory_threshold(before, after, threshold, worse):
+    counts = CountEvidence(Limits(0.05, threshold and parse_growth(threshold)))
+    counts.add(*(CallInfo("", {}, {"peak_memory": size}) for size in (before, after)))
+    assert bool(counts.assessment) == worse
+
+
+def test_other_settings_are_incomparable():
+    sides = [CallInfo("", {"timer": timer}) for timer in ("wall", "events")]
+    assert other_settings(*sides) == "the settings differ: timer was wall and is events"
+
+
+@pytest.mark.parametrize("same_obstacle", [True, False])
+def test_an_obstacle_is_named_once_however_it_is_worded(same_obstacle):
+    first, second = Judgement(Verdict.INCOMPARABLE, "one"), Judgement(Verdict.INCOMPARABLE, "other")
+    assert ("other" in with_new_test(first, second, same_obstacle=same_obstacle).reason) != same_obstacle

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from pytest_accelbench._util.signature import arguments
-from pytest_accelbench.gate.inputs import InputCheck
+from pytest_accelbench.gate.evidence.inputs import InputCheck
 from pytest_accelbench.measure.timing.sampling import CallInfo
 
 

@@ -6,8 +6,7 @@ import random
 import msgspec
 import pytest
 
-from pytest_accelbench.gate.readings import Readings
-from pytest_accelbench.gate.stats.sequential import Decision
+from pytest_accelbench.gate.evidence.tracked import TrackedEvidence
 from pytest_accelbench.history.bisect.findings import Bisection, Kind, move_of
 from pytest_accelbench.history.bisect.graph import Graph
 from pytest_accelbench.history.bisect.search import Search
@@ -121,19 +120,20 @@ def test_tracked_figures_compile_time_and_time_each_get_their_culprit():
         """Accuracy falls at c9, where the time rises too. Compiling takes longer from c40, and `luck` is noise."""
 
         def judge(self, base, head, case):
-            timed, readings = super().judge(base, head, case), Readings()
-            for template in range(12):
+            timed, tracked = super().judge(base, head, case), TrackedEvidence(0.05)
+            for server in range(12):
                 sides = (
                     {
                         "accuracy": Tracked(0.6 if int(commit[1:]) >= 9 else 0.8, "higher"),
                         "compile_time": Tracked(9 if int(commit[1:]) >= 40 else 5, "lower"),
-                        "luck": Tracked(1 + (commit == head) * (-1) ** template, "lower"),
+                        "luck": Tracked(1 + (commit == head) * (-1) ** server, "lower"),
                     }
                     for commit in (base, head)
                 )
-                readings.add(*sides, template, 0.05, 1)
-            verdict = readings.beside(Decision(timed.verdict)).verdict
-            losses = tuple(readings.losses(verdict))
+                tracked.add(*sides, server, 1)
+            found = tracked.assessments.values()
+            verdict = min(timed.verdict, *(each.verdict for each in found), key=lambda each: each.rank)
+            losses = tuple(loss for each in found if each.verdict is verdict for loss in each.losses)
             return msgspec.structs.replace(timed, verdict=verdict, losses=losses, time_verdict=timed.verdict)
 
     script = Read({"a": {"c9": 1.1}})

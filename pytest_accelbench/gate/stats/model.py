@@ -1,24 +1,21 @@
 """How far to trust what pairs of processes found. It is pure: slices in, an estimate and its error out.
 
 Luck comes at three levels: each slice has its own, a pair has that of where its memory landed, and the forks of one
-template share that of its code. More of a lower level never averages out a higher one.
+server share that of its code. More of a lower level never averages out a higher one.
 """
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import fmean, median
+from statistics import fmean, median, stdev
 
 from ..._util.stats import student_quantile
 
-#: For each allocation, the seconds that one call took in each slice.
-Slices = list[list[float]]
-
 # What a case's slices say of its pairs' scatter counts as this many more pairs, given this many slices for each.
 _SLICES_WEIGHT, _SLICES_FOR_EACH = 3, 3
-# What is expected to stay with a template: this variance, and this part of a pair's. It counts as this many templates.
-_TEMPLATE_VARIANCE, _TEMPLATE_SHARE, _TEMPLATE_WEIGHT = 0.008**2, 0.03, 4
+# What is expected to stay with a server: this variance, and this part of a pair's. It counts as this many servers.
+_SERVER_VARIANCE, _SERVER_SHARE, _SERVER_WEIGHT = 0.008**2, 0.03, 4
 # The luck that the caller expects of a pair counts as this many more.
 _LUCK_WEIGHT = 2
 _LEAST_VARIANCE, _MOST_FREEDOM = 1e-12, 60
@@ -29,56 +26,57 @@ class Replicate:
     """What one pair of processes found: the log of head's time over base's."""
 
     centre: float
-    #: The number of the templates that it came from. A pair that is not forked has one of its own.
-    template: int
+    #: The number of the servers that it came from. A pair that is not forked has one of its own.
+    server: int
     #: The variance of `centre` that the pair's own slices account for, and how many of them that rests on.
     variance: float = 0.0
     freedom: int = 0
 
 
-def paired(base: Slices, head: Slices, template: int) -> Replicate:
+def paired(base: Sequence[float], head: Sequence[float], server: int) -> Replicate:
     """Combine slices that were taken side by side, in which the machine's drift cancels out."""
-    turns = [turn for both in zip(base, head, strict=True) for turn in zip(*both, strict=True)]
-    return _of([math.log(now / was) for was, now in turns], template)
+    ratios = [math.log(now / was) for was, now in zip(base, head, strict=True)]
+    return Replicate(median(ratios), server, variance_of_median(ratios), len(ratios) - 1)
 
 
-def unpaired(base: Slices, head: Slices, template: int) -> Replicate:
+def unpaired(base: Sequence[float], head: Sequence[float], server: int) -> Replicate:
     """Combine the slices of two processes that ran one after the other. They say nothing of the drift between."""
-    was, now = (_of([math.log(each) for allocation in side for each in allocation], template) for side in (base, head))
-    return Replicate(now.centre - was.centre, template, now.variance + was.variance)
+    was, now = ([math.log(each) for each in side] for side in (base, head))
+    return Replicate(median(now) - median(was), server, variance_of_median(now) + variance_of_median(was))
 
 
-def _of(values: Sequence[float], template: int) -> Replicate:
+def variance_of_median(values: Sequence[float]) -> float:
+    """Estimate it by that of the mean of the middle half."""
     trim = len(values) // 4
     kept = len(values) - 2 * trim
-    variance = _scatter(_winsorised(values, trim)) / (kept * (kept - 1)) if kept > 1 else 0.0
-    return Replicate(median(values), template, variance, len(values) - 1)
+    return _scatter(_winsorised(values, trim)) / (kept * (kept - 1)) if kept > 1 else 0.0
 
 
 def _winsorised(values: Sequence[float], trim: int) -> list[float]:
     ordered = sorted(values)
-    return [min(max(each, ordered[trim]), ordered[-1 - trim]) for each in values]
+    low, high = ordered[trim], ordered[-1 - trim]
+    return [low if each < low else high if each > high else each for each in values]
 
 
 def _scatter(values: Sequence[float]) -> float:
     mean = fmean(values)
-    return sum((each - mean) ** 2 for each in values)
+    return sum([(each - mean) ** 2 for each in values])
 
 
 @dataclass(frozen=True)
 class Noise:
-    """How many times the expected variance a suite's cases typically show, between pairs and between templates."""
+    """How many times the expected variance a suite's cases typically show, between pairs and between servers."""
 
     pairs: float = 1.0
-    templates: float = 1.0
+    servers: float = 1.0
 
     @classmethod
     def among(cls, cases: Iterable[Sequence[Replicate]]) -> "Noise":
         found = [Estimate(each, cls()) for each in cases if each]
         # The ones keep a few cases from deciding it. A calm suite is no reason to expect less.
         pairs = median([1.0, 1.0, *(each.pair_excess for each in found if each.pair_excess is not None)])
-        templates = median([1.0, 1.0, *(each.template_excess for each in found if each.template_excess is not None)])
-        return cls(max(1.0, pairs), max(1.0, templates))
+        servers = median([1.0, 1.0, *(each.server_excess for each in found if each.server_excess is not None)])
+        return cls(max(1.0, pairs), max(1.0, servers))
 
 
 class Estimate:
@@ -103,23 +101,23 @@ class Estimate:
 
         groups = defaultdict(list)
         for each, value in zip(replicates, values, strict=True):
-            groups[each.template].append(value)
+            groups[each.server].append(value)
         between, concentration = len(groups) - 1, sum((len(each) / count) ** 2 for each in groups.values())
-        usual = noise.templates * (_TEMPLATE_VARIANCE + _TEMPLATE_SHARE * self.pair_variance) * concentration
+        usual = noise.servers * (_SERVER_VARIANCE + _SERVER_SHARE * self.pair_variance) * concentration
         apart = sum(len(each) / count * (fmean(each) - fmean(values)) ** 2 for each in groups.values())
-        of_templates, template_freedom, self.template_excess = usual, float(_TEMPLATE_WEIGHT), None
+        of_servers, server_freedom, self.server_excess = usual, float(_SERVER_WEIGHT), None
         if between:
             scale = concentration / (1 - concentration)
             seen, by_chance = apart * scale, between * of_pairs * scale
-            self.template_excess = seen / (by_chance + usual)
-            # Templates of a few noisy pairs differ anyway, which says little about the templates.
+            self.server_excess = seen / (by_chance + usual)
+            # Servers of a few noisy pairs differ anyway, which says little about the servers.
             worth = between * max(usual / (usual + by_chance), 1 - by_chance / max(seen, by_chance, _LEAST_VARIANCE))
-            of_templates = max(_LEAST_VARIANCE, _mixed(seen - by_chance, worth, usual, _TEMPLATE_WEIGHT))
-            template_freedom = between + _TEMPLATE_WEIGHT * min(1.0, usual / of_templates)
-        self.template_variance = of_templates / concentration
+            of_servers = max(_LEAST_VARIANCE, _mixed(seen - by_chance, worth, usual, _SERVER_WEIGHT))
+            server_freedom = between + _SERVER_WEIGHT * min(1.0, usual / of_servers)
+        self.server_variance = of_servers / concentration
 
-        self._variance = of_pairs + of_templates
-        doubt = of_pairs**2 / max(1, pair_freedom) + of_templates**2 / template_freedom
+        self._variance = of_pairs + of_servers
+        doubt = of_pairs**2 / max(1, pair_freedom) + of_servers**2 / server_freedom
         self._freedom = max(1, round(self._variance**2 / doubt))  # Satterthwaite's.
 
     def margin(self, risk: float) -> float:
@@ -129,3 +127,42 @@ class Estimate:
 
 def _mixed(seen: float, freedom: float, expected: float, weight: int) -> float:
     return (freedom * seen + weight * expected) / (freedom + weight) if freedom else expected
+
+
+class TimeFit:
+    """The plain mean is sharpest on few pairs, and the trimmed one survives a wild pair. They share the risk."""
+
+    def __init__(self, replicates: Sequence[Replicate], noise: Noise, threshold: float) -> None:
+        trims = sorted({0, len(replicates) // 5})
+        self._estimates = [Estimate(replicates, noise, trim, luck=_LUCK) for trim in trims]
+        self._replicates, self._noise, self._trims = replicates, noise, trims
+        self.robust = self._estimates[-1]
+        self.centre = self.robust.centre
+
+    def interval(self, risk: float, moved: bool = False) -> tuple[float, float]:
+        estimates = self._estimates
+        if moved:
+            estimates = [Estimate(self._replicates, self._noise, trim, luck=_LUCK_IF_MOVED) for trim in self._trims]
+        margins = [(each.centre, each.margin(risk / len(estimates))) for each in estimates]
+        low, high = max(centre - by for centre, by in margins), min(centre + by for centre, by in margins)
+        return min(low, self.centre), max(high, self.centre)
+
+    def is_spent(self, latest: int) -> bool:
+        return latest * self.robust.server_variance >= 2 * self.robust.pair_variance
+
+
+class PlainFit:
+    def __init__(self, replicates: Sequence[Replicate]) -> None:
+        self._values = [each.centre for each in replicates]
+        self.centre = fmean(self._values)
+
+    def interval(self, risk: float, moved: bool = False) -> tuple[float, float]:
+        count = len(self._values)
+        margin = student_quantile(count - 1, risk) * stdev(self._values) / math.sqrt(count) if count > 1 else math.inf
+        return self.centre - margin, self.centre + margin
+
+    def is_spent(self, latest: int) -> bool:
+        return False
+
+
+_LUCK, _LUCK_IF_MOVED = 0.03, 0.05

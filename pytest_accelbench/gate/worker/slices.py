@@ -78,7 +78,9 @@ def serve(
                 waited = coordination.agree(contention.share())
                 samples = positive([seconds for seconds, _ in times])
                 timed = SliceTimed(float(median(samples)), fmean(map(max, times)), waited, target.host_time > 0)
-                (uncontended if timed.is_calm else contended).setdefault(key, Timing([], calls)).samples.extend(samples)
+                (uncontended if timed.is_uncontended else contended).setdefault(key, Timing([], calls)).samples.extend(
+                    samples
+                )
                 return timed
         raise UnexpectedMessage(request)
 

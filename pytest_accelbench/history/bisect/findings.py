@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from ...gate.stats.sequential import TIME
+from ...gate.evidence.times import TIME
 from ...report.schema import Judgement
 from ...results import Interval, Loss, Verdict
 from ..followed import COUNTED

@@ -8,7 +8,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from ...gate.stats.sequential import TIME
+from ...gate.evidence.times import TIME
 from ...report.schema import Judgement
 from ...results import Loss, Verdict
 from ..followed import COUNTED

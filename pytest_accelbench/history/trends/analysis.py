@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 
 from ..._util.units import counted, first_few
-from ...gate.stats.sequential import TIME
+from ...gate.evidence.times import TIME
 from ...options import Options
 from ...report import cells
 from ...results import Interval

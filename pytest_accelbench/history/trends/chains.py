@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from ...gate.stats.sequential import TIME
+from ...gate.evidence.times import TIME
 from ...results import Interval
 from ..formats import short
 from .conditions import Phrases, difference

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
-from .._util.signature import Argument
-from .._util.units import first_few
-from ..measure.timing.sampling import CallInfo
+from ..._util.signature import Argument
+from ..._util.units import first_few
+from ...measure.timing.sampling import CallInfo
 
 _ABSENT = Argument("absent")
 

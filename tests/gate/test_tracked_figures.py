@@ -6,22 +6,21 @@ from collections import Counter
 
 import pytest
 
-from pytest_accelbench.gate import readings
+from pytest_accelbench.gate.case import Outcome
 from pytest_accelbench.gate.compare import Comparison
-from pytest_accelbench.gate.readings import Readings
-from pytest_accelbench.gate.stats.sequential import Decision
+from pytest_accelbench.gate.evidence import tracked
+from pytest_accelbench.gate.evidence.tracked import TrackedEvidence
 from pytest_accelbench.report.schema import Judgement
 from pytest_accelbench.results import Tracked, Verdict
 
 
 def decided(name, base, head, better="lower", threshold=None):
-    """Give each pair its own template, as the gate does while a figure is in doubt."""
-    found = Readings()
-    for template in range(100):
-        sides = ({name: Tracked(side(), better, threshold=threshold)} for side in (base, head))
-        found.add(*sides, template, 0.05, 1)
-        if found.are_settled:
-            return found.beside(None)
+    """Give each pair its own fork servers, as the gate does once a figure has moved."""
+    found = TrackedEvidence(0.05)
+    for server in range(100):
+        found.add(*({name: Tracked(side(), better, threshold=threshold)} for side in (base, head)), server, 1)
+        if not found.assessments[name].outcomes:
+            return found.assessments[name]
     return pytest.fail("it never settled")
 
 
@@ -59,8 +58,8 @@ def test_noise_alone_is_seldom_red(name, draw):
 
 def test_a_loss_that_noise_hides_is_inconclusive_and_not_green():
     noise = random.Random(0)
-    found = [decided("score", lambda: noise.gauss(1, 0.3), lambda: noise.gauss(1.2, 0.3)) for _ in range(100)]
-    assert Counter(each.verdict for each in found)[Verdict.UNCHANGED] <= 3
+    found = [decided("score", lambda: noise.gauss(1, 0.3), lambda: noise.gauss(1.2, 0.3)) for _ in range(500)]
+    assert Counter(each.verdict for each in found)[Verdict.UNCHANGED] <= 0.03 * 500
     assert any("varies too much" in each.reason for each in found)
 
 
@@ -80,12 +79,12 @@ def test_a_short_compile_may_double():
     assert decided("compile_time", lambda: 0.1, lambda: 0.2).verdict is Verdict.UNCHANGED
 
 
-@pytest.mark.parametrize(("head", "settled"), [(1, True), (2, False)])
-def test_forks_of_one_template_can_show_only_that_nothing_moved(head, settled):
-    found = Readings()
+@pytest.mark.parametrize(("head", "outcomes"), [(1, set()), (2, {Outcome.TRACKED_MOVED, Outcome.PAST_THRESHOLD})])
+def test_forks_of_one_server_can_show_only_that_nothing_moved(head, outcomes):
+    found = TrackedEvidence(0.05)
     for _ in range(10):
-        found.add({"loss": Tracked(1, "lower")}, {"loss": Tracked(head, "lower")}, 7, 0.05, 1)
-    assert (found.are_settled, found.are_in_doubt, found.are_suspect) == (settled, not settled, not settled)
+        found.add({"loss": Tracked(1, "lower")}, {"loss": Tracked(head, "lower")}, 7, 1)
+    assert found.assessments["loss"].outcomes == outcomes
 
 
 @pytest.mark.parametrize(
@@ -97,38 +96,34 @@ def test_forks_of_one_template_can_show_only_that_nothing_moved(head, settled):
         ({"compile_time": None}, {"compile_time": None}, "compile_time is not known on either side"),
     ],
 )
-def test_a_figure_that_cannot_be_compared_is_no_plain_pass_and_hides_no_slowdown(base, head, reason):
-    found = Readings()
-    found.add(base, head, 0, 0.05, 1)
-    same, slower = (found.beside(Decision(verdict, "the time's")) for verdict in (Verdict.UNCHANGED, Verdict.REGRESSED))
-    assert (same.verdict, slower.verdict) == (Verdict.INCOMPARABLE, Verdict.REGRESSED)
-    assert reason in same.reason
-    assert slower.reason == f"the time's; {same.reason}"
+def test_why_a_figure_cannot_be_compared(base, head, reason):
+    found = TrackedEvidence(0.05)
+    found.add(base, head, 0, 1)
+    (assessment,) = found.assessments.values()
+    assert assessment.verdict is Verdict.INCOMPARABLE
+    assert reason in assessment.reason
 
 
 @pytest.mark.parametrize(("now", "verdict"), [(0.95, "unchanged"), (0.949999988, "unchanged"), (0.94999, "regressed")])
 def test_a_loss_of_just_the_threshold_is_not_past_it(now, verdict):
-    pairs = [(Tracked(1, "higher"), Tracked(now, "higher"))] * 4
-    assert readings.judge("accuracy", pairs, 0.05, 1).verdict.value == verdict
+    assert decided("accuracy", lambda: 1, lambda: now, "higher").verdict.value == verdict
 
 
 @pytest.mark.parametrize(("later", "verdict"), [({"tail": Tracked(1)}, Verdict.UNCHANGED), ({}, Verdict.INCOMPARABLE)])
 def test_a_figure_that_a_quick_repeat_lacks_is_read_from_full_runs(later, verdict):
-    found = Readings()
+    found = TrackedEvidence(0.05)
     for read in ({"tail": Tracked(1)}, {}):
-        found.add(read, read, 0, 0.05, 1)
-    for template in (1, 2):
-        assert found.are_in_doubt or not later
-        found.add(later, later, template, 0.05, 1)
-    assert (found.are_settled, found.beside(None).verdict) == (True, verdict)
+        found.add(read, read, 0, 1)
+    for server in (1, 2):
+        assert Outcome.TRACKED_MOVED in found.assessments["tail"].outcomes or not later
+        found.add(later, later, server, 1)
+    assert (found.assessments["tail"].outcomes, found.assessments["tail"].verdict) == (set(), verdict)
 
 
 def test_a_name_cannot_break_a_failures_line():
-    found = Readings()
-    for template in range(4):
-        found.add({"a\nb": Tracked(1)}, {"a\nb": Tracked(2)}, template, 0.05, 1)
-    assert found.headline(Verdict.REGRESSED) == r"a\nb +100.0%"
-    assert found.beside(None).reason.startswith(r"a\nb 1 -> 2")
+    found = decided("a\nb", lambda: 1, lambda: 2, None)
+    assert found.headline == r"a\nb +100.0%"
+    assert found.reason.startswith(r"a\nb 1 -> 2")
 
 
 @pytest.mark.parametrize(("time", "nothing"), [(Verdict.UNCHANGED, False), (Verdict.INCONCLUSIVE, True), (None, True)])
@@ -163,8 +158,8 @@ TESTS = """
 
 
 def test_the_gate_judges_tracked_figures_and_cold_compile_time(project, monkeypatch):
-    for rule in ("_TRACKED", "_COMPILING"):  # Each pair in doubt has to import torch twice.
-        monkeypatch.setattr(readings, rule, dataclasses.replace(getattr(readings, rule), least_for_change=2))
+    for kind in ("_USERS", "_COMPILING"):  # Each such pair has to import torch twice.
+        monkeypatch.setattr(tracked, kind, dataclasses.replace(getattr(tracked, kind), least_servers=2))
     project.write("test_it.py", TESTS)
     project.write("lib.py", "ACCURACY, SIZE, COMPILING = 0.9, 8, 5")
     project.commit()
@@ -180,7 +175,7 @@ def test_the_gate_judges_tracked_figures_and_cold_compile_time(project, monkeypa
     }, ran.output
     headlines = [found[name]["headline"] for name in ("test_timed[]", "test_compiled[-cold]", "test_untimed[]")]
     assert headlines == ["accuracy -50.0%", "compile_time +60.0%", "size -75.0%"]
-    ran.fails("test_timed", "accuracy 0.9 -> 0.45 over 2 process pairs; the threshold is 5%")
+    ran.fails("test_timed", "accuracy 0.9 -> 0.45 over 3 process pairs; the threshold is 5%")
     ran.fails("test_compiled[cpu-fwd-fp32-eager-cold]", "compile_time 5 s -> 8 s")
     assert ran.figures("test_same")["p99"] == pytest.approx(1e-3)
     assert ran.figures("test_timed")["gate"]["time_verdict"] == "unchanged"

@@ -1,0 +1,1 @@
+"""What the pairs have found so far: for each figure, for each case, and for each test."""
