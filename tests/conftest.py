@@ -68,7 +68,7 @@ def _own_host(monkeypatch, tmp_path_factory):
     monkeypatch.syspath_prepend(HELPERS)
     monkeypatch.setattr("xdist.plugin._sys_path", sys.path.copy())  # What the workers of a run start with.
     # torch 2.6's Dynamo leaves an earlier run's test_it in the globals of what it compiled, and then objects.
-    if ours := sys.modules.get("pytest_accelbench.measure.compile.wrapping"):
+    if ours := sys.modules.get("pytest_accelbench.measure.compile.compiler"):
         vars(ours).pop("__import_test_it", None)
     temporary = str(tmp_path_factory.getbasetemp())
 

@@ -19,8 +19,6 @@ from .awaiting import ResultResolver, has_deferred_results
 from .gradients import GradientLeaves, UpstreamGradients, fitted_to, random_gradient
 from .mode import Mode
 
-__all__ = ["Mode"]
-
 __tracebackhide__ = True
 
 #: The outputs to differentiate, by path, each with the number of its random upstream gradient.
@@ -75,7 +73,7 @@ class Step:
     def parameters(self) -> dict[str, torch.Tensor]:
         return self._leaves.parameters
 
-    def forget(self) -> None:
+    def drop_results(self) -> None:
         """Free the last call's output and gradients."""
         self._output, self._roots = None, []
         if self.mode.backward:
@@ -201,9 +199,9 @@ class Step:
             return new(lambda: self._run_backward(self._roots), partial(self._prepare_bwd, fn))
         if self.mode.name == "fwd_bwd":
             return new(partial(self._run_fwd_bwd, fn), self._prepare_fwd_bwd)
-        if rewinder.idle and not (self.mode.precision.autocasts or self._resolver):
+        if rewinder.is_noop and not (self.mode.precision.autocasts or self._resolver):
             return new(partial(fn, *inputs.args, **inputs.kwargs))  # No frame of the plugin's is timed.
-        return new(partial(self._forward, fn), None if rewinder.idle else self._prepare_fwd)
+        return new(partial(self._forward, fn), None if rewinder.is_noop else self._prepare_fwd)
 
     def _prepare_fwd(self) -> object:
         self.rewinder.next_call()
@@ -211,7 +209,7 @@ class Step:
 
     def _prepare_bwd(self, fn: Callable[..., Any]) -> object:
         # Each backward pass gets its own forward pass, since fused kernels may overwrite the saved tensors.
-        self.forget()
+        self.drop_results()
         self.rewinder.next_call()
         self._leaves.clear_grads()
         self._output = self._forward(fn)

@@ -60,14 +60,14 @@ class Subject:
     ) -> Iterator[AccelBench]:
         """Yield the `accelbench` of an eager case that the run's flags do not reach. It takes a single sample."""
 
-        def directed(ready: Sequence[Timeable], sampling: SamplingConfig, coordination: Coordination) -> list[Timing]:
+        def sampler(ready: Sequence[Timeable], sampling: SamplingConfig, coordination: Coordination) -> list[Timing]:
             with coordination.alone(), undisturbed(sampling):
                 when_ready(ready)
                 return [Timing([each.time(1)], 1) for each in ready]
 
         marks = Marks(timer=timer, deterministic=deterministic)
         spec = replace(self._outer.spec, mode=mode, precision=precision, compile="eager", marks=marks, threads=None)
-        coordination = replace(self._outer.coordination, directed=directed)
+        coordination = replace(self._outer.coordination, sampler=sampler)
         context = CaseContext(spec, Options(verify=verify), lambda *_: coordination)  # The device is open already.
         try:
             context.enter()

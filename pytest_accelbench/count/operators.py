@@ -13,7 +13,7 @@ from .._compat.torch import OperatorSpy, packet_of
 from ..backends.base import Backend
 from ..backends.work import Work
 from ..errors import AccelError
-from ..state.placing import listed_tensors
+from ..state.objects import listed_tensors
 from ..state.tensors import ORDINARY_FLOATS, address_of
 
 __tracebackhide__ = True

@@ -12,8 +12,7 @@ from .._compat.dynamo import force_eager
 from .._compat.torch import OperatorSpy, as_spied, inner_tensors, packet_of, stored_values
 from ..backends.work import Work
 from ..call.step import Step
-from ..state.placing import tensor_paths
-from ..state.reallocation import held_by
+from ..state.objects import tensor_paths, tensors_held_by
 from ..state.tensors import address_of
 from .operators import NO_ARITHMETIC, memory_of, tensors_among
 
@@ -24,7 +23,7 @@ def least_bytes(step: Step, work: Work) -> int | None:
     with work.context(), force_eager():
         if work.prepare and not backward_alone:
             work.prepare()
-        given = held_by(step.fn, (step.inputs.args, step.inputs.kwargs))
+        given = tensors_held_by(step.fn, (step.inputs.args, step.inputs.kwargs))
         reads = _Reads(map(as_spied, given))
         # Backward reads only those rows of an embedding table that forward read.
         with OperatorSpy(reads.seen) if backward_alone else nullcontext():
@@ -35,7 +34,7 @@ def least_bytes(step: Step, work: Work) -> int | None:
     returned = [tensor for _, tensor in tensor_paths(results)]
     if step.mode.backward:
         returned += [tensor.grad for tensor in returned if tensor.is_leaf and tensor.grad is not None]
-    step.forget()
+    step.drop_results()
     new = _by_memory([tensor for tensor in map(as_spied, returned) if not reads.is_given(tensor)])
     return None if reads.has_packed_weights else reads.total() + sum(new.values())
 

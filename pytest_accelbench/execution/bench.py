@@ -16,7 +16,7 @@ from typing_extensions import Self
 from .._compat import pytest_benchmark
 from .._compat.python import add_note
 from .._util.units import parse_bytes, parse_flops
-from ..call.step import Mode
+from ..call.mode import Mode
 from ..collection import markers
 from ..errors import AccelError, BadValue, Unsupported
 from ..measure.compile.compiler import Compiler

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ..call.step import Mode
+from ..call.mode import Mode
 from ..state.placing import Placer
 from .compile.compiler import Compiler
 from .timing.sampling import Coordination, SamplingConfig

@@ -16,8 +16,8 @@ from ..count.operators import OperatorCounter
 from ..metrics.recorder import Recorder
 from ..results import Measurement
 from ..state.inputs import Arguments, Inputs
-from ..state.placing import listed_tensors
-from ..state.reallocation import held_by, reallocator
+from ..state.objects import listed_tensors, tensors_held_by
+from ..state.reallocation import reallocator
 from ..verify.checks import Check
 from ..verify.effects import observe
 from ..verify.reference import SEED
@@ -93,7 +93,7 @@ class Implementation:
             else:
                 call()
         self._warm_up.check_compiled()
-        self._any_rank_restores = bool(self.config.coordination.agree(float(not step.rewinder.idle)))
+        self._any_rank_restores = bool(self.config.coordination.agree(float(not step.rewinder.is_noop)))
         self.measurement = Measurement(output=calls[0].output, grads=calls[0].grads)
         for check in self.checks:
             check.first(effects)
@@ -136,13 +136,13 @@ class Implementation:
         """Make one eager call, and return the operators that it ran."""
         with self._backend.meter.unseen():
             operators = OperatorCounter(self.work(eager=True), self._backend)
-            self.step.forget()
+            self.step.drop_results()
             self._backend.wait()
         return operators
 
     def undo(self) -> None:
         """Undo the latest call now, and not before the next, since other implementations have the same arguments."""
-        if not self.step.rewinder.idle:
+        if not self.step.rewinder.is_noop:
             with self._backend.meter.unseen():
                 self.step.rewinder.undo()
                 self._backend.wait()
@@ -178,7 +178,7 @@ class Implementation:
     @cached_property
     def _move(self) -> Callable[[], None]:
         inputs = self.step.inputs
-        held = [*inputs.leaves, *held_by(self.step.fn, (inputs.args, inputs.kwargs))]
+        held = [*inputs.leaves, *tensors_held_by(self.step.fn, (inputs.args, inputs.kwargs))]
         # If the call points a tensor at other memory, undoing it would move that tensor back and leave the others.
         # Inductor would record its CUDA graph again for each new address of the weights.
         stays = self._backend.lazy or self.step.rewinder.moves_tensors or self.is_replayed

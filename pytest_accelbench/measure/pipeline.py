@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import InitVar, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,15 @@ import torch
 from .._compat.dynamo import compiled_anew, compiled_calls_unseen, eager_random_numbers, reset_dynamo, uses_dynamo
 from ..errors import Unsupported
 from ..results import Measurement
-from ..state.inputs import Arguments, made_by
-from ..state.placing import Placer, state_of
+from ..state.inputs import Arguments, arguments_from_setup
+from ..state.objects import parameters_and_buffers
+from ..state.placing import Placer
 from .compile.cold import empty_caches
 from .compile.warmup import Compiled
 from .config import MeasureConfig
 from .implementation import Implementation
 from .meters import read_meters
-from .plan import FULL, UNMEASURED, Plan, Stage
+from .plan import FULL, Plan, Stage
 from .profiles import write_profile
 from .references import Function, References
 from .roofline import with_roofline
@@ -71,10 +72,6 @@ class Pipeline:
     owned: Collection[torch.nn.Module] = ()
     #: What went wrong, by key.
     errors: dict[str, BaseException] = field(default_factory=dict)
-    timed: InitVar[bool] = True  # DROP
-
-    def __post_init__(self, timed: bool) -> None:  # DROP
-        self.plan = self.plan if timed else UNMEASURED  # DROP
 
     def run(self, functions: Mapping[str, Function], given: Arguments) -> dict[str, Measured]:
         """Measure the functions, by key. A lone function has the key "", and its errors are raised."""
@@ -98,7 +95,7 @@ class Pipeline:
         precision = self.config.mode.precision
         if not self.config.compiler.is_eager:
             reset_dynamo()  # The test may have compiled the same function to get an expected value.
-        self._owned = {id(tensor) for module in self.owned for tensor in state_of(module)}
+        self._owned = {id(tensor) for module in self.owned for tensor in parameters_and_buffers(module)}
         self._started: list[Implementation] = []
         self._compiled = Compiled()
         self._has_eager_random_numbers = False
@@ -124,8 +121,8 @@ class Pipeline:
             makes_checks=Stage.CHECK in self.plan,
             has_setup=setup is not None,
         )
-        fresh = setup and (lambda: config.placer()(made_by(setup, given)))
-        arguments, shared_placer = made_by(setup, given) if setup else given, config.placer()
+        fresh = setup and (lambda: config.placer()(arguments_from_setup(setup, given)))
+        arguments, shared_placer = arguments_from_setup(setup, given) if setup else given, config.placer()
         if "" not in functions:
             arguments = shared_placer(arguments)  # Compared implementations get the same tensors.
         for key, function in functions.items():
@@ -180,7 +177,7 @@ class Pipeline:
         while remaining := self._remaining():  # If one raises, the others are sampled again from the start.
             try:
                 with self._uncounted():
-                    timings = coordination.directed(remaining, sampling, coordination)
+                    timings = coordination.sampler(remaining, sampling, coordination)
             except BaseException as error:
                 culprit = next((each for each in remaining if each.error is error), None)
                 if culprit is None:
@@ -214,7 +211,7 @@ class Pipeline:
                     f"{lacks}, since the work to time it against does not fit in memory"
                 )
             implementation.measurement = measurement
-            implementation.step.forget()
+            implementation.step.drop_results()
             implementation.undo()
 
         self._each(add)

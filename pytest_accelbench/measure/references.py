@@ -9,7 +9,8 @@ from ..backends.base import Backend
 from ..call.step import Step
 from ..errors import AccelError
 from ..state.inputs import Arguments
-from ..state.placing import Placer, modules_in
+from ..state.objects import modules_in
+from ..state.placing import Placer
 from ..state.weights import with_weights_of
 from ..verify.checks import Check
 from ..verify.reference import Expectation, Reference, host

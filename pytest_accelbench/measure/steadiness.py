@@ -10,8 +10,7 @@ import torch
 from ..call.step import Step
 from ..count.operators import OperatorCounter
 from ..errors import AccelError
-from ..state.objects import walk
-from ..state.placing import listed_tensors
+from ..state.objects import listed_tensors, walk
 from ..state.tensors import address_of, same_bits, writable
 from .implementation import Implementation
 
@@ -31,7 +30,7 @@ def check_steadiness(implementation: Implementation) -> None:
             trace = partial(OperatorCounter, implementation.work(), backend, wait=True)
         calls, has_setup = implementation.stopwatch.calls, implementation.step.inputs.fresh is not None
         implementation.flag("varying", _late_change(steady, trace, calls, config.coordination.agree, has_setup))
-    implementation.step.forget()
+    implementation.step.drop_results()
     implementation.undo()
     implementation.move_back()
 

@@ -23,7 +23,7 @@ from .._compat.torch import is_wrapper_subclass
 #: Plain values, which hold no other object.
 ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None)})
 #: Types that are given their contents when they are constructed, so `fill` does not apply to them.
-BUILT_WHOLE = (tuple, frozenset, types.MappingProxyType, types.MethodType, types.FunctionType, functools.partial)
+IMMUTABLE = (tuple, frozenset, types.MappingProxyType, types.MethodType, types.FunctionType, functools.partial)
 _MUTABLE_CONTAINERS: tuple[Any, ...] = (collections.OrderedDict, dict, list, collections.deque, set)
 # These are looked into whichever package defines the subclass.
 _DATA_TYPES = (

@@ -12,7 +12,7 @@ import torch
 
 from .._compat.dynamo import adopt_compiled_wrapper
 from .._util.containers import map_leaves
-from .contents import BUILT_WHOLE, Contents, closure_of, container_type, fill
+from .contents import IMMUTABLE, Contents, closure_of, container_type, fill
 from .objects import Node, walk
 from .tensors import alias_of
 
@@ -42,7 +42,7 @@ class Copier:
     def __init__(self, nodes: Iterable[Node], chosen: set[int], made: dict[int, Any]) -> None:
         self._made = made
         self._pending = {id(node.value): node for node in nodes if id(node.value) in chosen and node.contents}
-        mutable = [node for node in self._pending.values() if not isinstance(node.value, BUILT_WHOLE)]
+        mutable = [node for node in self._pending.values() if not isinstance(node.value, IMMUTABLE)]
         # Every mutable copy exists before any is filled, so that cycles are kept.
         for node in mutable:
             if id(node.value) not in made:

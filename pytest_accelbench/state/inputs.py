@@ -17,7 +17,7 @@ __tracebackhide__ = True
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
 
-def made_by(setup: Callable[[], Any], given: Arguments) -> Arguments:
+def arguments_from_setup(setup: Callable[[], Any], given: Arguments) -> Arguments:
     """Call `setup`, which returns the arguments, or `None` to keep the given ones."""
     made = setup()
     if made is None:

@@ -1,7 +1,7 @@
 """Find what an object holds at any depth, under paths such as `cache.layers[0].keys`.
 
 There is one traversal, `_traverse`, and two views of it. `walk` lists the objects, each once, for copying and
-restoring them. `everything_in` lists the values, once for each place that holds them, for comparing them.
+restoring them. `values_in` lists the values, once for each place that holds them, for comparing them.
 """
 
 import functools
@@ -15,9 +15,7 @@ import torch
 
 from .._compat.torch import MODULE_TABLES
 from .._util.containers import leaves
-from .contents import ATOMS, BUILT_WHOLE, Contents, closure_of, contents_of
-
-__all__ = ["ATOMS", "BUILT_WHOLE", "closure_of"]
+from .contents import ATOMS, Contents, closure_of, contents_of
 
 #: Objects, each with its path.
 Members = list[tuple[str, Any]]
@@ -102,11 +100,11 @@ def walk(root: object, path: str = "", skip: Skip = _never) -> list[Node]:
     return nodes
 
 
-def everything_in(root: object, path: str = "", skip: Skip = _never, *, within: bool = False) -> Members:
+def values_in(root: object, path: str = "", skip: Skip = _never, *, as_object: bool = False) -> Members:
     """Return the tensors, numbers, strings and opaque objects in `root`, once for each place that holds them.
 
     The leaves of plain containers come first, under the paths that `leaves` gives. Inside any other object, a long
-    list of numbers is one value, a tuple. With `within`, plain containers are treated like any other object.
+    list of numbers is one value, a tuple. With `as_object`, plain containers are treated like any other object.
     """
     found: Members = []
 
@@ -128,10 +126,10 @@ def everything_in(root: object, path: str = "", skip: Skip = _never, *, within: 
             return []
         return collect(_members(path, value, contents, atoms=True))
 
-    roots = [(path, root)] if within else list(leaves(root, path))
+    roots = [(path, root)] if as_object else list(leaves(root, path))
     seen: set[int] = set()
     _traverse(collect(roots), visit, seen)
-    if not within and _can_open(root, skip):
+    if not as_object and _can_open(root, skip):
         # `leaves` sees only a container's items. Look again, for tensors in its attributes.
         known, count = {id(leaf) for _, leaf in roots}, len(found)
         _traverse([(path, root)], visit, seen)
@@ -140,7 +138,7 @@ def everything_in(root: object, path: str = "", skip: Skip = _never, *, within: 
 
 
 def _can_open(value: object, skip: Skip) -> bool:
-    """Tell whether `everything_in` looks into an object. Another library's array is one value, as is a function."""
+    """Tell whether `values_in` looks into an object. Another library's array is one value, as is a function."""
     kind: type = type(value)
     if kind in ATOMS or skip(value) or _is_foreign_array(kind):
         return False
@@ -164,7 +162,7 @@ def modules_in(value: object, path: str = "") -> Iterator[tuple[str, torch.nn.Mo
     return ((node.path, node.value) for node in walk(value, path, is_module) if is_module(node.value))
 
 
-def state_of(module: torch.nn.Module) -> list[torch.Tensor]:
+def parameters_and_buffers(module: torch.nn.Module) -> list[torch.Tensor]:
     return [*module.parameters(), *module.buffers()]
 
 
@@ -175,10 +173,10 @@ def listed_tensors(value: object) -> list[torch.Tensor]:
 
 def tensor_paths(value: object, path: str = "") -> Iterator[tuple[str, torch.Tensor]]:
     """Yield the tensors in any object, once for each place that holds them. Modules are not looked into."""
-    return ((where, leaf) for where, leaf in everything_in(value, path, is_module) if isinstance(leaf, torch.Tensor))
+    return ((where, leaf) for where, leaf in values_in(value, path, is_module) if isinstance(leaf, torch.Tensor))
 
 
-def held_by(fn: Callable[..., Any], arguments: object) -> list[torch.Tensor]:
+def tensors_held_by(fn: Callable[..., Any], arguments: object) -> list[torch.Tensor]:
     """Return all of a call's tensors: those in its arguments, its modules and its closure."""
     closure = closure_of(fn) if inspect.isfunction(fn) else {}
     return [node.value for node in walk((fn, arguments, closure)) if isinstance(node.value, torch.Tensor)]

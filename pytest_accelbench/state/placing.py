@@ -13,10 +13,8 @@ from torch.nn.parallel import DistributedDataParallel
 from .._compat.torch import apply_to_state, version_of
 from ..errors import AccelError
 from .copying import Copier, holders
-from .objects import Node, is_module, listed_tensors, modules_in, state_of, tensor_paths, walk
+from .objects import Node, is_module, parameters_and_buffers, walk
 from .tensors import Converter, address_of, leaf_like, overlap
-
-__all__ = ["is_module", "listed_tensors", "modules_in", "state_of", "tensor_paths"]
 
 __tracebackhide__ = True
 
@@ -104,7 +102,11 @@ class Placer:
             if isinstance(module, torch.jit.ScriptModule) and id(module) not in self._replacements:
                 twin = copy.deepcopy(module)
                 _move_state(twin, self._device, self._dtype, lazy=self._lazy)
-                pairs = zip((*module.modules(), *state_of(module)), (*twin.modules(), *state_of(twin)), strict=True)
+                pairs = zip(
+                    (*module.modules(), *parameters_and_buffers(module)),
+                    (*twin.modules(), *parameters_and_buffers(twin)),
+                    strict=True,
+                )
                 self._replacements |= {id(old): new for old, new in pairs}
         others = [node for node in nodes if not isinstance(node.value, torch.jit.ScriptModule)]
         placed = Copier(others, chosen, self._replacements)(value)
@@ -151,7 +153,7 @@ def _move_state(module: torch.nn.Module, device: torch.device | None, dtype: tor
         for members in (owner.named_parameters, owner.named_buffers)
         for name, tensor in members(recurse=False, remove_duplicate=False)
     ]
-    convert = Converter(state_of(module), device, dtype, lazy=lazy)
+    convert = Converter(parameters_and_buffers(module), device, dtype, lazy=lazy)
     apply_to_state(module, lambda tensor: convert(tensor) if convert.changes(tensor) else tensor)
     moved: dict[int, torch.Tensor] = {}
     for owner, name, before in slots:
@@ -163,7 +165,7 @@ def _move_state(module: torch.nn.Module, device: torch.device | None, dtype: tor
 
 def placed_in_place(module: ModuleT, device: torch.device, dtype: torch.dtype | None, *, lazy: bool) -> ModuleT:
     """Place a module that nothing else uses, with no second copy of its weights."""
-    if any(map(torch.nn.parameter.is_lazy, state_of(module))):
+    if any(map(torch.nn.parameter.is_lazy, parameters_and_buffers(module))):
         return module.to(dtype=dtype).to(device)
     _move_state(module, device, dtype, lazy=lazy)
     return Placer(device, dtype, lazy=lazy)(module)  # For tensors that are neither parameters nor buffers.

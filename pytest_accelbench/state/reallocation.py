@@ -7,10 +7,7 @@ from contextlib import contextmanager, suppress
 
 import torch
 
-from .objects import held_by
 from .tensors import address_of
-
-__all__ = ["held_by"]
 
 # During a move, up to this many bytes of old storage stay allocated, so that new copies do not reuse their addresses.
 _KEPT_BYTES = 64 * 2**20

@@ -235,7 +235,7 @@ class Rewinder:
             self._current = self._initial
 
     @property
-    def idle(self) -> bool:
+    def is_noop(self) -> bool:
         """Whether there is nothing to do between two calls."""
         inputs = self._inputs
         return not (inputs.fresh or inputs.writes_leaves or any(state.has_changes for state in self._initial))

@@ -17,9 +17,9 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from .._compat.torch import inner_tensors, version_of
-from .contents import BUILT_WHOLE, Contents, contents_of, fill
+from .contents import IMMUTABLE, Contents, contents_of, fill
 from .objects import Node
-from .tensors import address_of, same_bits, set_aside, writable
+from .tensors import address_of, independent_copy, same_bits, writable
 
 
 class Snapshot(Protocol):
@@ -104,7 +104,7 @@ class Values:
         self._version = version_of(tensor)
         # A custom kernel can write to a tensor without bumping its version, so the values are compared too.
         self._by_value = address_of(tensor) is not None
-        self._values = set_aside(writable(tensor), on_host=on_host)
+        self._values = independent_copy(writable(tensor), on_host=on_host)
 
     def changed(self) -> bool:
         if version_of(self._tensor) != self._version:
@@ -188,7 +188,7 @@ def snapshots_of(node: Node, *, grads: bool, weights: bool, on_host: bool) -> li
     value = node.value
     found: list[Snapshot] = []
     # DDP's attributes mirror the state of its C++ reducer, which cannot be restored.
-    if node.contents and not isinstance(value, (*BUILT_WHOLE, DistributedDataParallel)):
+    if node.contents and not isinstance(value, (*IMMUTABLE, DistributedDataParallel)):
         found.append(Bindings(value))
     if isinstance(value, torch.Tensor):
         if value.is_leaf:

@@ -69,7 +69,7 @@ def is_read_only(tensor: torch.Tensor) -> bool:
     return False
 
 
-def set_aside(tensor: torch.Tensor, *, on_host: bool = False) -> torch.Tensor:
+def independent_copy(tensor: torch.Tensor, *, on_host: bool = False) -> torch.Tensor:
     """Return a copy that no write to `tensor` can reach. On XLA, a `copy_` within the device shares memory."""
     if tensor.layout != torch.strided or tensor.is_nested or is_wrapper_subclass(tensor):
         return tensor.clone()

@@ -12,7 +12,8 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from .._compat.torch import is_fully_sharded
-from ..state.objects import BUILT_WHOLE, Node, closure_of, walk
+from ..state.contents import IMMUTABLE, closure_of
+from ..state.objects import Node, walk
 from ..state.snapshots import Bindings, Snapshot
 
 _CALLS_DEEP = 4
@@ -40,7 +41,7 @@ class CapturedState:
             if inspect.isfunction(node.value):
                 found += map(_Cell, node.value.__closure__ or ())
                 found += [_Global(node.value.__globals__, name) for name in _names_in(node.value)]
-            elif node.contents and not isinstance(node.value, (*BUILT_WHOLE, DistributedDataParallel)):
+            elif node.contents and not isinstance(node.value, (*IMMUTABLE, DistributedDataParallel)):
                 found.append(Bindings(node.value))
         return found
 

@@ -17,8 +17,8 @@ from .._compat.torch import finish_collective, inner_tensors, is_wrapper_subclas
 from .._util.containers import leaves
 from ..backends.base import Backend
 from ..call.step import Call, Step
-from ..state.objects import ATOMS, everything_in
-from ..state.placing import modules_in
+from ..state.contents import ATOMS
+from ..state.objects import modules_in, values_in
 from ..state.rewinding import state_holder
 from ..state.tensors import same_bits, writable
 
@@ -102,7 +102,7 @@ def _roots_of(step: Step) -> list[tuple[str, object]]:
 
 def tensors_of(step: Step) -> dict[str, torch.Tensor]:
     """Return the tensors in the arguments and the module, by path."""
-    found = (each for name, root in _roots_of(step) for each in everything_in(root, name, within=True))
+    found = (each for name, root in _roots_of(step) for each in values_in(root, name, as_object=True))
     return {path: leaf for path, leaf in found if isinstance(leaf, torch.Tensor)}
 
 
@@ -153,9 +153,9 @@ def last_of(calls: int, make_call: Callable[[], Call]) -> Call:
 def _values_in(
     root: object, path: str, *, within: bool = False, above: tuple[int, ...] = ()
 ) -> Iterator[tuple[str, Any]]:
-    """Yield as `everything_in` does, and look into dict views and NumPy's arrays of objects, strings and records."""
+    """Yield as `values_in` does, and look into dict views and NumPy's arrays of objects, strings and records."""
     numpy = sys.modules.get("numpy")
-    for where, leaf in everything_in(root, path, within=within):
+    for where, leaf in values_in(root, path, within=within):
         is_array = numpy and isinstance(leaf, numpy.ndarray) and leaf.dtype.kind not in "biufc"
         if (is_array or isinstance(leaf, MappingView)) and id(leaf) not in above:
             items = leaf.tolist() if is_array else list(leaf)
@@ -184,7 +184,7 @@ def _read_state(
 ) -> HostValues:
     """Read arguments and modules. `trainable` includes trainable parameters, and `grads` includes gradients."""
     found = HostValues()
-    for path, leaf in (each for name, root in roots for each in _values_in(root, name, within=True)):
+    for path, leaf in (each for name, root in roots for each in _values_in(root, name, as_object=True)):
         if not isinstance(leaf, torch.Tensor):
             _add(found, path, leaf)
             continue

@@ -14,12 +14,14 @@ from .._compat.dynamo import force_eager
 from .._compat.torch import OperatorSpy, new_memory_poisoned
 from ..backends.base import Backend
 from ..backends.cpu import CpuBackend
+from ..call.mode import Mode
 from ..call.precision import Precision
 from ..call.seeding import seeded
-from ..call.step import Mode, Step, Upstream
+from ..call.step import Step, Upstream
 from ..errors import AccelError
 from ..state.inputs import Arguments, Inputs
-from ..state.placing import Placer, listed_tensors
+from ..state.objects import listed_tensors
+from ..state.placing import Placer
 from .captured import CapturedState
 from .differences import EffectsDiff, Mismatch, ResultKey
 from .effects import Effects, last_of, observe, tensors_of

@@ -142,7 +142,7 @@ class Trials:
             if eager and not backend.lazy:
                 stack.enter_context(force_eager())
                 stack.enter_context(new_memory_poisoned())
-            stack.callback(step.forget)
+            stack.callback(step.drop_results)
             return observe(step, make_call, trainable=not step.mode.steps)[1]
 
     def run_reference(self, *, calls: int = 1) -> Expectation:

@@ -14,9 +14,8 @@ import torch
 from .._compat.torch import inner_tensors, stored_values
 from ..backends.base import Backend
 from ..state.inputs import Inputs
-from ..state.objects import everything_in
-from ..state.placing import is_module
-from ..state.tensors import is_read_only, set_aside, writable
+from ..state.objects import is_module, values_in
+from ..state.tensors import independent_copy, is_read_only, writable
 
 
 def _scaled(values: torch.Tensor) -> torch.Tensor:
@@ -66,7 +65,7 @@ class Variation:
     def applied(self, inputs: Inputs, backend: Backend) -> Iterator[None]:
         targets = self.targets(inputs)
         with backend.meter.unseen():
-            copies = map(set_aside, targets)
+            copies = map(independent_copy, targets)
             # Most operators are missing for float8.
             wide = (each.float() if each.is_floating_point() and each.itemsize == 1 else each for each in copies)
             values = [self.change(each) for each in wide]
@@ -79,7 +78,7 @@ class Variation:
 def overwritten(targets: list[torch.Tensor], values: list[torch.Tensor], backend: Backend) -> Iterator[None]:
     """Write `values` into `targets` for the length of the block."""
     with backend.meter.unseen():
-        before = [set_aside(target) for target in targets]
+        before = [independent_copy(target) for target in targets]
     try:
         with backend.meter.unseen():
             _write(targets, values, backend)
@@ -114,7 +113,7 @@ def all_targets(inputs: Inputs) -> list[torch.Tensor]:
 def _arrays(inputs: Inputs) -> list[torch.Tensor]:
     found = list(inputs.leaves)
     if numpy := sys.modules.get("numpy"):
-        for _, leaf in everything_in(inputs.detached, skip=is_module, within=True):
+        for _, leaf in values_in(inputs.detached, skip=is_module, as_object=True):
             usable = type(leaf) is numpy.ndarray and leaf.dtype.kind in "fi" and leaf.dtype.isnative
             if usable and leaf.flags.writeable and min(leaf.strides, default=0) >= 0:
                 found.append(torch.from_numpy(leaf))

@@ -141,13 +141,13 @@ def test_inductors_recording_call_is_warm_up(accelbench, monkeypatch):
             Manager.record_function()
         return x + 1
 
-    def directed(targets, *settings):
+    def sampler(targets, *settings):
         targets[0].reallocate()
         assert "Inductor replays" in targets[0].work().unreplayable
         return sample(targets, *settings)
 
     context = accelbench._context
-    context.coordination = dataclasses.replace(context.coordination, directed=directed)
+    context.coordination = dataclasses.replace(context.coordination, sampler=sampler)
     measured = accelbench(replayed, torch.ones(2))
     assert len(set(calls)) == 1
     assert (measured.compile_time, measured.peak_memory) == (pytest.approx(3), None)

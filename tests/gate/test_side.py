@@ -46,7 +46,7 @@ def reach_the_benchmark(side, events, *, on_host=True, **sampling):
     device = SimpleNamespace(device_type="gpu", on_host=on_host, empty_cache=lambda: events.append("emptied"))
     side.note_device(device, None)
     coordination = side.coordination(None)
-    return coordination.directed([Recorded(1.0, INFO)], SamplingConfig(max_time=0, **sampling), coordination)
+    return coordination.sampler([Recorded(1.0, INFO)], SamplingConfig(max_time=0, **sampling), coordination)
 
 
 def finish(side):

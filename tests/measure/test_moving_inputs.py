@@ -8,7 +8,8 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from pytest_accelbench.state import reallocation
-from pytest_accelbench.state.reallocation import held_by, reallocator
+from pytest_accelbench.state.objects import tensors_held_by
+from pytest_accelbench.state.reallocation import reallocator
 
 pytestmark = pytest.mark.versions
 
@@ -16,7 +17,7 @@ pytestmark = pytest.mark.versions
 def test_reallocating_moves_memory_and_keeps_values_strides_and_sharing():
     model, x, captured = torch.nn.Linear(4, 4), torch.randn(4, 8), torch.randn(3)
     view = x[:, ::2]
-    tensors = held_by(lambda: captured, (model, x, view))
+    tensors = tensors_held_by(lambda: captured, (model, x, view))
     before = [(each.data_ptr(), each.stride(), each.tolist()) for each in tensors]
     assert len(tensors) == 5
     with reallocator(tensors) as move:

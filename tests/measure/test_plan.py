@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from pytest_accelbench import AccelError
+from pytest_accelbench.call.mode import Mode
 from pytest_accelbench.call.precision import Precision
-from pytest_accelbench.call.step import Mode
 from pytest_accelbench.execution.context import CaseContext
 from pytest_accelbench.measure.compile.compiler import Compiler
 from pytest_accelbench.measure.config import MeasureConfig
@@ -34,7 +34,7 @@ def never(targets, sampling, coordination):
 
 def measure(fn, plan, sampler=two_seconds, **options):
     backend = host()
-    mode, coordination = Mode("fwd", backend, Precision("fp32", backend)), Coordination(directed=sampler)
+    mode, coordination = Mode("fwd", backend, Precision("fp32", backend)), Coordination(sampler=sampler)
     config = MeasureConfig(mode, Compiler("eager"), "wall", SamplingConfig(), coordination)
     return Pipeline(config, plan, **options).run({"": fn}, ((torch.ones(4),), {}))[""]
 

@@ -8,11 +8,12 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pytest_accelbench.call.mode import Mode
 from pytest_accelbench.call.precision import Precision
-from pytest_accelbench.call.step import Mode
 from pytest_accelbench.measure.compile.compiler import Compiler
-from pytest_accelbench.measure.implementation import MeasureConfig
+from pytest_accelbench.measure.config import MeasureConfig
 from pytest_accelbench.measure.pipeline import Pipeline
+from pytest_accelbench.measure.plan import UNMEASURED
 from pytest_accelbench.measure.timing.sampling import Coordination, SamplingConfig, Timing
 from pytest_accelbench.verify.reference import host
 
@@ -157,11 +158,11 @@ def test_timed_calls_and_the_references_see_what_a_direct_call_sees(dtypes, plan
     def recording(seen):
         return lambda *arguments: seen.append(call(plan, arguments)) or 1
 
-    coordination = Coordination(directed=across_a_move)
+    coordination = Coordination(sampler=across_a_move)
     config = MeasureConfig(Mode("fwd", backend, precision), Compiler("eager"), "wall", SamplingConfig(), coordination)
     Pipeline(config).run({"": recording(timed)}, (arguments, {}))
     assert len(timed) > 6
     assert [each for each in timed if each != direct] == []
-    Pipeline(config, reference=recording(referred), timed=False).run({"": recording([])}, (arguments, {}))
+    Pipeline(config, reference=recording(referred), plan=UNMEASURED).run({"": recording([])}, (arguments, {}))
     assert referred[0] == direct
     assert call(plan, arguments) == call(plan, made(dtypes, plan))

@@ -7,7 +7,7 @@ import numpy
 import torch
 from torch import nn
 
-from pytest_accelbench.state.objects import everything_in, is_module, walk
+from pytest_accelbench.state.objects import is_module, values_in, walk
 
 
 def tensor_nodes(root, **options):
@@ -15,10 +15,10 @@ def tensor_nodes(root, **options):
 
 
 def values(root, **options):
-    return {path: value for path, value in everything_in(root, "root", **options) if value is not None}
+    return {path: value for path, value in values_in(root, "root", **options) if value is not None}
 
 
-def test_walk_lists_a_shared_tensor_once_and_everything_in_at_each_place():
+def test_walk_lists_a_shared_tensor_once_and_values_in_at_each_place():
     x = torch.ones(1)
     box = SimpleNamespace(a=x, rows=[x])
     box.itself = box
@@ -54,7 +54,7 @@ def test_arrays_functions_and_loggers_are_single_values():
 def test_a_long_list_of_numbers_is_one_value_inside_an_object():
     numbers = list(range(1001))
     assert values(SimpleNamespace(rows=numbers)) == {"root.rows": tuple(numbers)}
-    assert values(numbers, within=True) == {"root": tuple(numbers)}
+    assert values(numbers, as_object=True) == {"root": tuple(numbers)}
     assert len(values(numbers)) == 1001
 
 

@@ -9,8 +9,6 @@ import torch
 from pytest_accelbench.backends import registry
 from pytest_accelbench.backends.base import Backend
 from pytest_accelbench.backends.cpu import CpuBackend
-from pytest_accelbench.measure.timing.sampling import Coordination, Timing
-from pytest_accelbench.workers.remote import Remote
 
 
 class Gpu(CpuBackend):
@@ -41,19 +39,11 @@ def test_only_the_cases_own_device_is_probed(monkeypatch):
     assert gpu.events == [3, 3]
 
 
-def test_a_side_of_the_gate_empties_the_cache_before_it_waits(run, monkeypatch):
+def test_the_devices_cache_is_emptied_after_a_case(run, monkeypatch):
     gpu = Gpu()
-
-    def waiting(targets, sampling, coordination):
-        gpu.events.append("waits")
-        return [Timing([1.0], 1)]
-
-    side = Remote(None, SimpleNamespace(store=None, kind=None))
-    side.coordination = lambda slowest: Coordination(directed=waiting)
-    monkeypatch.setattr("pytest_accelbench.execution.runner.parent_of", lambda config: side)
     monkeypatch.setattr("pytest_accelbench.collection.devices.Devices._from_vendors", lambda self: [gpu])
     run("def test_a(accelbench): accelbench(torch.sin, torch.ones(2))", "--accel=gpu").passes(1)
-    assert gpu.events == [None, "emptied", "waits", "emptied"]
+    assert gpu.events == [None, "emptied"]
 
 
 @pytest.mark.parametrize("status", ["CUBLAS_STATUS_ALLOC_FAILED", "CUDNN_STATUS_ALLOC_FAILED"])

@@ -89,9 +89,10 @@ class PlainCall:
     def _move_tensors(self) -> Callable[[], None]:
         if "torch" not in sys.modules or torch_problem():
             return lambda: None
-        from ...state.reallocation import held_by, reallocator
+        from ...state.objects import tensors_held_by
+        from ...state.reallocation import reallocator
 
-        return self.stack.enter_context(reallocator(held_by(self._target, (self._args, self._kwargs))))
+        return self.stack.enter_context(reallocator(tensors_held_by(self._target, (self._args, self._kwargs))))
 
     def keep_gaps(self) -> None:
         pass

@@ -132,7 +132,7 @@ class Coordination:
     #: Waits for every rank and returns the largest of their values. `None` outside a group of ranks.
     slowest: Callable[[float], float] | None = None
     #: Another process can choose the samples by supplying its own sampler.
-    directed: Sampler = field(default_factory=lambda: sample)
+    sampler: Sampler = field(default_factory=lambda: sample)
 
     def agree(self, value: float) -> float:
         """Return the largest of every rank's values, so that all ranks take the same branch."""

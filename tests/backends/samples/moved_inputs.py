@@ -7,7 +7,7 @@ import fakecuda
 from pytest_accelbench.measure.timing.sampling import sample
 
 
-def directed(targets, *settings):
+def sampler(targets, *settings):
     timings = sample(targets, *settings)
     targets[0].reallocate()
     return timings
@@ -15,5 +15,5 @@ def directed(targets, *settings):
 
 def test_a(accelbench):
     context = accelbench._context
-    context.coordination = dataclasses.replace(context.coordination, directed=directed)
+    context.coordination = dataclasses.replace(context.coordination, sampler=sampler)
     assert "host-bound" in accelbench(lambda: fakecuda.driver.launch(1e-3, on_host=2e-3)).flags
