@@ -266,6 +266,25 @@ class TestPrecomputedValues:
         notes = passes(accelbench, lambda x, codes, scales: x @ (codes * scales), kernel, x, codes, scales)
         assert "only some of its inputs" in notes
 
+    def test_quantized_weights_pass_when_the_kernel_holds_them_as_parameters(self, accelbench):
+        x, codes, scales = torch.randn(4, 8), torch.randint(-8, 8, (8, 8), dtype=torch.int8), torch.rand(8)
+        weight = nn.Parameter(codes * (scales / 8), requires_grad=False)
+
+        def reference(x, codes, scales):
+            return x @ (codes * (scales / 8))
+
+        assert "only some of its inputs" in passes(accelbench, reference, lambda x, *_: x @ weight, x, codes, scales)
+
+    def test_a_table_that_equals_an_intermediate_by_chance_passes(self, accelbench):
+        (x, w), causal = operands(), torch.ones(8, 8).tril()
+        packed = w.clone()
+
+        def reference(x, w, mask):
+            return x @ w * mask.tril()
+
+        notes = passes(accelbench, reference, lambda x, w, mask: x @ packed * mask * causal, x, w, torch.ones(8, 8))
+        assert "only some of its inputs" in notes
+
     def test_a_packed_weight_passes_beside_integer_activations(self, accelbench):
         a, b = torch.randint(2, 9, (2, 8, 8)).unbind()
         packed = b.T.contiguous()

@@ -6,88 +6,103 @@ trace the reference's operators, and look for one whose result the call must hav
 """
 
 import math
-from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import torch
 
 from ...state.tensors import address_of, is_read_only
-from ..differences import Mismatch, check_failure
+from ..differences import check_failure
 from ..effects import tensors_of
 from ..lineage import Operation
 from ..trials import Agreement, Trials
-from ..variations import SAFE_INTEGER_VARIATIONS, all_targets, is_floating, overwritten, scaled_and_rolled
+from ..variations import SAFE_INTEGER_VARIATIONS, all_targets, is_floating, of_one_input, overwritten, scaled_and_rolled
 
 __tracebackhide__ = True
 
 _REMEDY = "Compute it in the call, or give both sides its result."
 
 
+@dataclass
+class _Suspects:
+    """The inputs that made the call disagree when they alone changed, by position. Each set holds the next."""
+
+    #: It disagreed on some change.
+    sometimes: set[int] = field(default_factory=set)
+    #: It disagreed on every change.
+    always: set[int] = field(default_factory=set)
+    #: It gave its first answer on every change.
+    ignored: set[int] = field(default_factory=set)
+
+
 def probe(trials: Trials) -> None:
-    varied = trials.all_inputs_varied
+    tried = [trials.all_inputs_varied]
     try:
-        kinds = _disagreements(trials, varied)
-        cause = _cause(trials, kinds) if kinds else None
+        if tried[0].floating and _may_precompute_from_integers(trials):
+            tried.append(integers := trials.find_agreement(SAFE_INTEGER_VARIATIONS))
+            if integers.mismatches:
+                trials.note(f"it relies on something in the given integers: with others, {integers.mismatches[0].text}")
+        failed = [each for each in tried if each.mismatches]
+        cause = _cause(trials, _suspects(trials, failed)) if failed else None
     except Exception as error:  # The reference may not run under a dispatch mode.
         trials.note_skipped("for precomputed values", error)
-        kinds, cause = {}, None
+        cause = None
     if trials.on_any_rank(cause):
         heading = f"Called again with other values, the result disagrees with {trials.label}:"
         advice = f"{cause or 'Another rank uses a precomputed value.'} {_REMEDY}"
-        raise check_failure(heading, next(iter(kinds.values()), []), advice)
-
-
-def _disagreements(trials: Trials, varied: Agreement) -> dict[bool, list[Mismatch]]:
-    """Return the mismatches with other floating inputs, under `True`, and with other integer ones, under `False`."""
-    found = {varied.floating: varied.mismatches}
-    if varied.floating and _may_precompute_from_integers(trials):
-        found[False] = trials.find_agreement(SAFE_INTEGER_VARIATIONS).mismatches
-        if found[False]:
-            trials.note(f"it relies on something in the given integers: with others, {found[False][0].text}")
-    return {floating: mismatches for floating, mismatches in found.items() if mismatches}
+        raise check_failure(heading, [mismatch for each in tried for mismatch in each.mismatches], advice)
 
 
 def _may_precompute_from_integers(trials: Trials) -> bool:
     """Tell whether there is a reason to change integers, which may be indices that a kernel does not check."""
     inputs, reference = trials.step.inputs, trials.expectation.reference
-    integers = {at for at, each in enumerate(all_targets(inputs)) if not is_floating(each)}
+    integers = _integer_positions(trials)
     if not trials.on_any_rank(integers and reference.fn is not trials.step.fn and trials.captured.tensors()):
         return False
     return trials.on_any_rank(any(each.sources <= integers for each in reference.operations(inputs.placed)))
 
 
-def _inputs_not_followed(trials: Trials, kinds: Iterable[bool]) -> tuple[set[int], set[int]]:
-    """Return the inputs whose every change makes the call wrong, and those of them that the call ignores outright."""
-    first_integer = sum(map(is_floating, all_targets(trials.step.inputs)))
-    unfollowed, ignored = set(), set()
-    for floating in kinds:
-        for at, alone in enumerate(trials.each_input_varied(floating=floating), 0 if floating else first_integer):
+def _integer_positions(trials: Trials) -> set[int]:
+    return {at for at, each in enumerate(all_targets(trials.step.inputs)) if not is_floating(each)}
+
+
+def _suspects(trials: Trials, failed: list[Agreement]) -> _Suspects:
+    found = _Suspects()
+    for floating in (each.floating for each in failed):
+        start = 0 if floating else min(_integer_positions(trials), default=0)
+        for at, alone in enumerate(trials.each_input_varied(floating=floating), start):
+            # `alone` stops at the first variation that agrees, so the later ones are still to try.
+            if alone.mismatches or trials.find_agreement(of_one_input(at - start, floating=floating)[1:]).mismatches:
+                found.sometimes.add(at)
+            # Integers often have structure, such as offsets, that every change breaks.
             if alone.mismatches and not alone.found and (floating or alone.is_ignored):
-                unfollowed.add(at)
-                ignored |= {at} if alone.is_ignored else set()
-    return unfollowed, ignored
+                found.always.add(at)
+            if alone.is_ignored:
+                found.ignored.add(at)
+    return found
 
 
-def _cause(trials: Trials, kinds: Iterable[bool]) -> str | None:
+def _cause(trials: Trials, suspects: _Suspects) -> str | None:
     """Say which of the reference's work the call skips, if any."""
-    unfollowed, ignored = _inputs_not_followed(trials, kinds)
     inputs, held = all_targets(trials.step.inputs), trials.captured.tensors()
     sizes = {1, *(each.numel() for each in held)}
     operations = trials.expectation.reference.operations(trials.step.inputs.placed, sizes)
 
     products = [each for each in operations if any(each.factors)]
-    # Whatever is computed from weights alone counts as preparing them.
-    weights = set().union(*(factor for each in products for factor in each.factors if factor <= unfollowed))
-    others = [each for each in operations if not each.sources <= weights]
+    # A factor that the call does not follow is weights, and work on weights alone is their preparation. The integer
+    # codes of quantized weights may not have been varied, so any integer input can be part of such a factor.
+    possible = suspects.always | _integer_positions(trials)
+    factors = [factor for each in products for factor in each.factors if factor <= possible]
+    weights = suspects.always & set().union(*factors)
+    others = [each for each in operations if each.sources & (suspects.sometimes - weights)]
 
     def described(operation: Operation) -> str:
         names = " and ".join(dict.fromkeys(_name_of(trials, inputs[at]) for at in sorted(operation.sources)))
         return f"a value that {trials.label} computes from {names} ({operation.name})."
 
-    product = next((each for each in products if frozenset().union(*each.factors) <= unfollowed), None)
+    product = next((each for each in products if frozenset().union(*each.factors) <= suspects.always), None)
     if trials.on_any_rank(product):
         return f"It ignores every input of a product in {trials.label} ({product.name})." if product else None
-    skipped = next((each for each in others if each.sources <= ignored), None)
+    skipped = next((each for each in others if each.sources <= suspects.ignored and not each.sources & weights), None)
     if trials.on_any_rank(skipped):
         return f"It ignores every input of {described(skipped)}" if skipped else None
     found = _held_result(trials, others, held)
