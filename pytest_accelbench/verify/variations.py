@@ -93,6 +93,10 @@ def scaled_and_rolled(values: torch.Tensor) -> torch.Tensor:
     return _rolled(_scaled(values))
 
 
+def _halved_and_rolled(values: torch.Tensor) -> torch.Tensor:
+    return _rolled(_halved_above_one(values))
+
+
 #: Each is in the order to try. The first of the floating ones changes the most.
 FLOAT_VARIATIONS = Variation(scaled_and_rolled), Variation(_scaled), Variation(_rolled)
 INTEGER_VARIATIONS = Variation(_rolled, floating=False), Variation(_scaled, floating=False)
@@ -103,6 +107,11 @@ SAFE_INTEGER_VARIATIONS = Variation(_rolled, floating=False), Variation(_halved_
 def of_one_input(position: int, *, floating: bool) -> list[Variation]:
     """Return variations of one floating input, or of one of the others."""
     return [replace(each, only=position) for each in (FLOAT_VARIATIONS[1:] if floating else SAFE_INTEGER_VARIATIONS)]
+
+
+def strongest_for(position: int, *, floating: bool) -> Variation:
+    """Return the variation of one input that preserves least: both of those in `of_one_input` at once."""
+    return Variation(scaled_and_rolled if floating else _halved_and_rolled, floating, only=position)
 
 
 def all_targets(inputs: Inputs) -> list[torch.Tensor]:

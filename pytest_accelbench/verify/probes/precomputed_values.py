@@ -15,7 +15,14 @@ from ..differences import check_failure
 from ..effects import tensors_of
 from ..lineage import Operation
 from ..trials import Agreement, Trials
-from ..variations import SAFE_INTEGER_VARIATIONS, all_targets, is_floating, of_one_input, overwritten, scaled_and_rolled
+from ..variations import (
+    SAFE_INTEGER_VARIATIONS,
+    all_targets,
+    is_floating,
+    overwritten,
+    scaled_and_rolled,
+    strongest_for,
+)
 
 __tracebackhide__ = True
 
@@ -70,8 +77,8 @@ def _suspects(trials: Trials, failed: list[Agreement]) -> _Suspects:
     for floating in (each.floating for each in failed):
         start = 0 if floating else min(_integer_positions(trials), default=0)
         for at, alone in enumerate(trials.each_input_varied(floating=floating), start):
-            # `alone` stops at the first variation that agrees, so the later ones are still to try.
-            if alone.mismatches or trials.find_agreement(of_one_input(at - start, floating=floating)[1:]).mismatches:
+            # `alone` stops at the first variation that agrees, which may have preserved the precomputed value.
+            if alone.mismatches or trials.find_agreement([strongest_for(at - start, floating=floating)]).mismatches:
                 found.sometimes.add(at)
             # Integers often have structure, such as offsets, that every change breaks.
             if alone.mismatches and not alone.found and (floating or alone.is_ignored):
