@@ -151,15 +151,15 @@ def last_of(calls: int, make_call: Callable[[], Call]) -> Call:
 
 
 def _values_in(
-    root: object, path: str, *, within: bool = False, above: tuple[int, ...] = ()
+    root: object, path: str, *, as_object: bool = False, above: tuple[int, ...] = ()
 ) -> Iterator[tuple[str, Any]]:
     """Yield as `values_in` does, and look into dict views and NumPy's arrays of objects, strings and records."""
     numpy = sys.modules.get("numpy")
-    for where, leaf in values_in(root, path, within=within):
+    for where, leaf in values_in(root, path, as_object=as_object):
         is_array = numpy and isinstance(leaf, numpy.ndarray) and leaf.dtype.kind not in "biufc"
         if (is_array or isinstance(leaf, MappingView)) and id(leaf) not in above:
             items = leaf.tolist() if is_array else list(leaf)
-            yield from _values_in(items, where, within=within, above=(*above, id(leaf)))
+            yield from _values_in(items, where, as_object=as_object, above=(*above, id(leaf)))
         else:
             yield where, leaf
 
