@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 from pytest_accelbench.history.trends.steps import exact_shifts, noisy_shifts
 
@@ -29,6 +30,11 @@ def test_a_step_is_placed_and_its_interval_and_range_hold_the_truth():
 
 def test_flat_series_get_nothing():
     assert sum(bool(found([1.0] * length, seed)) for seed in range(100) for length in (6, 12, 100)) <= 2
+
+
+def test_noise_that_lasts_over_several_commits_is_seldom_a_step():
+    noise = lfilter([0.75**0.5], [1, -0.5], np.random.default_rng(0).normal(0, 0.04, (1000, 100)))
+    assert sum(any(shift.at for shift in noisy_shifts(np.exp(each), matters)) for each in noise) <= 12
 
 
 @pytest.mark.parametrize("slow", [[0], [99], [98, 99], [50], [50, 51, 52]])

@@ -102,6 +102,8 @@ def test_the_spmd_suite_passes_shuffled_on_xla(run, pytester, devices):
 
 @pytest.mark.xla
 @pytest.mark.slow
-def test_models_train_and_decode_on_xla(run):
+def test_models_train_and_decode_on_xla(run, monkeypatch):
+    # Optimizing the machine code is half of this test's time, and changes no XLA program.
+    monkeypatch.setenv("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true")
     models = "(bert and eager or moco and openxla) and fwd_bwd or llama_decode and eager"
     run(None, *SUITE, "--accel=xla", "-k", models, fresh=True).passes(3)

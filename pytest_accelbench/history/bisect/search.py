@@ -176,7 +176,7 @@ def _rest(whole: Finding, found: Sequence[Finding]) -> Finding | None:
         rest = _rest_of_time(whole.judgement, parts)
     else:
         rest = _rest_of_loss(whole.figure, whole.judgement, parts)
-    return rest and Finding(whole.case, whole.figure, Kind.CREEP, whole.line, rest, is_rest=True)
+    return Finding(whole.case, whole.figure, Kind.CREEP, whole.line, rest, is_rest=True) if rest else None
 
 
 def _rest_of_time(whole: Judgement, parts: Sequence[Judgement]) -> Judgement | None:

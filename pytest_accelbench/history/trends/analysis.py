@@ -69,6 +69,10 @@ class Finding:
         return f"{self.figure} {cells.change(self.change, self.interval) or self.levels}"
 
     @property
+    def range(self) -> str:
+        return f"{short(self.good)}..{short(self.bad)}"
+
+    @property
     def rank(self) -> tuple[bool, float]:
         return not self.worse, -math.inf if self.change is None else -abs(self.change)
 
@@ -134,10 +138,10 @@ def analyse(archive: Archive, timeline: Timeline, threshold: float | None, not_r
     cases.sort(key=lambda case: (not case.findings, case.findings[0].rank if case.findings else (), case.id))
     notes = list(timeline.notes)
     if across := sorted((each for case in cases for each in case.across), key=lambda each: each.rank):
-        named = [f"{it.id} {it.headline} over {short(it.good)}..{short(it.bad)} [{it.series}]" for it in across]
-        notes.insert(0, f"Worse where the conditions changed, which may be the cause: {first_few(named, 2)}")
+        named = first_few([f"{it.id} {it.headline} over {it.range} [{it.series}]" for it in across], 2)
+        notes.insert(0, f"Worse where the conditions changed, which may be the cause: {named}")
     if likely := sorted((each for case in cases for each in case.likely), key=lambda each: each.rank):
-        named = first_few([f"{it.id} {it.headline} over {short(it.good)}..{short(it.bad)}" for it in likely], 2)
+        named = first_few([f"{it.id} {it.headline} over {it.range}" for it in likely], 2)
         notes.insert(0, f"May have crept, but the gate's runs are too noisy to be sure: {named}")
     if recent := sorted((each for case in cases for each in case.recent), key=lambda each: each.rank):
         named = first_few([f"{each.id} {each.headline}" for each in recent], 2)

@@ -65,8 +65,8 @@ def series_of(saved: SavedCase, run_places: Places, threshold: float) -> Iterato
                 figures[key].append(_Part(conditions, readings, places))
     for parts in figures.values():
         found = list(_comparable(parts, threshold))
-        conditions = [each.shared_conditions for each in found]
-        labels = [difference(each, conditions) or "as usual" for each in conditions] if found[1:] else [""]
+        shared = [each.shared_conditions for each in found]
+        labels = [difference(each, shared) or "as usual" for each in shared] if found[1:] else [""]
         yield [replace(each, label=label) for each, label in zip(found, labels, strict=True)]
 
 

@@ -124,10 +124,13 @@ class _Series:
         return self._noise_of(self.y - _levels(self.y, cuts), len(cuts) + 1)
 
     def _noise_of(self, errors: Values, fitted: int) -> float:
-        """A machine that is slow for days makes neighbours alike. They then say less, which counts as more noise."""
+        """Return the deviation of the errors, enlarged for their autocorrelation: a machine can be slow for days."""
         squares = float(errors @ errors)
-        alike = min(max(float(errors[1:] @ errors[:-1]) / squares, 0), 0.9) if squares else 0
-        return max(math.sqrt(squares / (len(errors) - fitted) * (1 + alike) / (1 - alike)), self._floor)
+        correlation = float(errors[1:] @ errors[:-1]) / squares if squares else 0
+        correlation += fitted * (1 + 3 * correlation) / len(errors)  # Each fitted level biases the estimate down.
+        correlation = min(max(correlation, 0), 0.9)
+        inflation = (1 + correlation) / (1 - correlation)
+        return max(math.sqrt(squares / (len(errors) - fitted) * inflation), self._floor)
 
     def significant(self, proposals: Sequence[int]) -> list[int]:
         """Drop the weakest cut until each passes a t-test, corrected for the places that it could have been at."""

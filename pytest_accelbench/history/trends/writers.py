@@ -9,7 +9,6 @@ from ...report.cells import printable
 from ...report.markup import Document, code, text
 from ...report.summary import WIDTH, wrap
 from .. import formats
-from ..formats import short
 from .analysis import Finding, History
 
 _CASES_SHOWN, _FILES_LISTED = 3, 20
@@ -24,8 +23,7 @@ def where(found: Finding) -> str:
     is_next = found.span[1] - found.span[0] == 1 and (found.commit.parent or "").startswith(found.good)
     if not found.commit.id or is_next:
         return f"at {found.commit.name}"
-    span = f"{short(found.good)}..{short(found.bad)}"
-    return f"within {span}, first seen at {found.commit.name}" if found.is_step else f"over {span}"
+    return f"within {found.range}, first seen at {found.commit.name}" if found.is_step else f"over {found.range}"
 
 
 def kind(found: Finding) -> str:
