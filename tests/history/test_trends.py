@@ -286,6 +286,21 @@ def test_paired_changes_show_a_step_and_creep_and_not_the_runners(archive):
     assert (report["steps"], [each["change"] for each in report["creep"]]) == ([], [pytest.approx(0.33, abs=0.03)])
 
 
+def test_a_run_of_todays_gate_gives_a_paired_step(archive, run, repository, sample):
+    repository.write("test_ops.py", sample("two_ops").read_text())
+    repository.write(".gitignore", "__pycache__")
+    lib = "import scripted\ndef work(name): return scripted.spend({}) or name"
+    repository.write("lib.py", lib.format("0.001"))
+    good = repository.commit()
+    repository.write("lib.py", lib.format("2 * 0.001"))
+    bad = repository.commit()
+    flags = f"--accel-gate={good}", f"--benchmark-json={archive.path / 'run.json'}"
+    ran = run(None, "test_ops.py::test_op[a]", *flags, cwd=repository.path, fresh=True)
+    assert archive.history().steps("series", "good", "bad", "change") == [
+        ("paired", good[:10], bad, pytest.approx(1))
+    ], ran.output
+
+
 def test_every_other_commit_may_creep(archive):
     gated(archive, [0.03, 0.0] * 4)
     (creep,) = archive.history().report["creep"]
