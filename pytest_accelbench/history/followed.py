@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from .._util.units import format_quantity, format_time
 from ..gate.evidence.counts import Limits
-from ..gate.evidence.times import TIME
 from ..gate.evidence.tracked import COMPILE_TIME, allowed_loss
 from ..measure.figures import FIGURES, Gating
 from ..report.runs import CaseResult
+
+#: The time's name, in saved verdicts and in a history's reports.
+TIME = "time"
 
 
 class Followed(NamedTuple):

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
-from ...gate.evidence.times import TIME
 from ...report.schema import Judgement
 from ...results import Interval, Loss, Verdict
-from ..followed import COUNTED
+from ..followed import COUNTED, TIME
 
 
 class Kind(Enum):

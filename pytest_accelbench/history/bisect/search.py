@@ -8,10 +8,9 @@ import dataclasses
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from ...gate.evidence.times import TIME
 from ...report.schema import Judgement
 from ...results import Loss, Verdict
-from ..followed import COUNTED
+from ..followed import COUNTED, TIME
 from .findings import Finding, Kind, figures
 from .graph import Graph
 

@@ -10,10 +10,10 @@ from itertools import pairwise
 import numpy as np
 
 from ..._util.units import counted, first_few
-from ...gate.evidence.times import TIME
 from ...options import Options
 from ...report import cells
 from ...results import Interval
+from ..followed import TIME
 from ..formats import short
 from .chains import Chain, Stretch, chains, places_by_hash
 from .conditions import Conditions, Phrases, difference

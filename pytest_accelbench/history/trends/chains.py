@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from ...gate.evidence.times import TIME
 from ...results import Interval
+from ..followed import TIME
 from ..formats import short
 from .conditions import Phrases, difference
 from .reading import Link, SavedCase
