@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Generator
 from types import ModuleType
 
@@ -11,7 +12,7 @@ from . import fixtures, hookspecs, options
 from ._compat import pytest as pytest_compat
 from ._compat.versions import torch_problem
 from .options import MARKERS, options_of
-from .workers.environment import ENVIRONMENT
+from .workers.environment import ENVIRONMENT, STARTED
 from .workers.role import Role, is_later_torchrun_rank, role_of, seems_distributed, under_torchrun
 
 _REFUSAL = "accelbench_usage_error"
@@ -45,6 +46,10 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     options.add_to(parser)
 
 
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    early_config.stash[STARTED] = time.time()
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object]:
     if options_of(config).gate and hasattr(config.option, "numprocesses"):
@@ -70,6 +75,7 @@ def pytest_configure(config: pytest.Config) -> None:
         config.addinivalue_line("markers", name + text)
     options.declared_markers(config)  # A bad value is refused now, not once for each file.
     config.stash[ENVIRONMENT] = dict(os.environ)
+    config.stash.setdefault(STARTED, time.time())  # A conftest may have loaded this plugin.
     disabled = config.getoption("benchmark_disable", False) and not config.getoption("benchmark_enable")
     if seems_distributed(config) and config.getoption("benchmark_only", False) and not disabled:
         # pytest-benchmark is about to refuse the run. Whether it should is known only after collection.

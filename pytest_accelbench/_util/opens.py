@@ -13,14 +13,24 @@ _EVENT = struct.Struct("iIII")
 
 
 class OpenedFiles:
+    """An inotify watch on some folders, but not on those inside them."""
+
     def __init__(self, folders: Iterable[Path]) -> None:
         self._descriptor = -1
         self._folders: dict[int, Path] = {}
         if sys.platform == "linux":
-            libc = ctypes.CDLL(None)
-            self._descriptor = libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-            for folder in folders:
-                self._folders[libc.inotify_add_watch(self._descriptor, os.fsencode(folder), _IN_OPEN)] = folder
+            self._libc = ctypes.CDLL(None)
+            self._descriptor = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        for folder in folders:
+            self.add(folder)
+
+    def add(self, folder: Path) -> bool:
+        """Watch one more folder, and tell whether that worked. It does not if the folder does not exist."""
+        if self._descriptor < 0:
+            return False
+        watch: int = self._libc.inotify_add_watch(self._descriptor, os.fsencode(folder), _IN_OPEN)
+        self._folders.setdefault(watch, folder)
+        return watch >= 0
 
     def take(self) -> set[Path]:
         """Return the files and folders opened since the last call."""

@@ -24,6 +24,11 @@ def scratch_directory() -> Iterator[Path]:
         shutil.rmtree(path, ignore_errors=True)
 
 
+def is_scratch(path: str) -> bool:
+    """Tell whether a real path is in one of these directories."""
+    return path.startswith(os.path.join(os.path.realpath(tempfile.gettempdir()), _PREFIX))
+
+
 @contextmanager
 def _locked(directory: Path, *, wait: bool) -> Iterator[None]:
     import fcntl

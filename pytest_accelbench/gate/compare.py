@@ -174,7 +174,7 @@ class _Sides:
 @contextmanager
 def _sides(changes: Changes, selection: Selection, lease: Lease, progress: Progress) -> Iterator[_Sides]:
     with launches(changes.base, changes.head, selection) as both:
-        provenance = Provenance(changes, selection.project)
+        provenance = Provenance(changes, selection.project, selection.started)
         try:
             yield _Sides(both, provenance, lease, progress)
         finally:

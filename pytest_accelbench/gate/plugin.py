@@ -17,12 +17,14 @@ from ..report import cells
 from ..report.collector import GATE_ID, Collector
 from ..report.schema import Judgement
 from ..workers.controller import Controller
+from ..workers.environment import STARTED
 from ..workers.group import Launch
 from ..workers.leases import lease_of
 from ..workers.messages import Failure
 from ..workers.reports import RemoteResult
 from ..workers.terminal import say
 from .checkout import trees
+from .checkout.building import set_up
 from .checkout.launching import Selection
 from .compare import NOTHING_COMPARED, ComparedTest, Comparison, compare
 from .progress import Progress
@@ -104,7 +106,7 @@ class Gate:
             say(config, f"accel-gate: {trees.ABSENT} {', '.join(base.absent)}")
         if command := options.gate_setup:
             say(config, f"accel-gate: building the base: {command}")
-            trees.set_up(command, base.path / config.rootpath.resolve().relative_to(head.path), partial(say, config))
+            set_up(command, base, head.path, config.rootpath, partial(say, config))
         options = dataclasses.replace(options, gate_accept=(*options.gate_accept, *trailers))
         launch = dataclasses.replace(self._launch, options=options)
         progress = Progress(self._write, verbose=config.get_verbosity() > 0, live=sys.stdout.isatty())
@@ -112,7 +114,7 @@ class Gate:
         def compare_tests(tests: Sequence[GatedTest]) -> Comparison:
             # Tests that have run here already need no more coverage, and it has been combined by now.
             covering = launch if tests is self._tests else dataclasses.replace(launch, coverage_file=None)
-            selection = Selection(covering, head.path, config.rootpath, list(config.args), tests)
+            selection = Selection(covering, head.path, config.rootpath, list(config.args), tests, config.stash[STARTED])
             return compare(base, head, selection, lease=lease_of(config), progress=progress)
 
         return compare_tests

@@ -40,6 +40,10 @@ class Loaded:
     not_found: frozenset[str] = frozenset()
     #: It started a Python that we could neither redirect nor observe.
     escaped: bool = False
+    #: The real paths that it opened for reading or ran, opened for writing, and tested for and found.
+    read: frozenset[str] = frozenset()
+    written: frozenset[str] = frozenset()
+    found: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -3,3 +3,5 @@
 import pytest
 
 ENVIRONMENT = pytest.StashKey[dict[str, str]]()
+#: When pytest began to load the project's code, by `time.time()`.
+STARTED = pytest.StashKey[float]()

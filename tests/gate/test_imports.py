@@ -7,26 +7,20 @@ import subprocess
 import sys
 
 import pytest
+from two_trees import two_trees, write
 
 import pytest_accelbench
+from pytest_accelbench.errors import CannotCompare
+from pytest_accelbench.gate.checkout import trees
+from pytest_accelbench.gate.checkout.building import set_up
+from pytest_accelbench.gate.checkout.launching import Selection, launches
+from pytest_accelbench.gate.checkout.provenance import Provenance
+from pytest_accelbench.gate.protocol import BASE, HEAD, Loaded
+from pytest_accelbench.options import options_of
+from pytest_accelbench.workers.group import Launch
 
-FINDER = """
-import importlib.util, sys
-class Finder:
-    @staticmethod
-    def find_spec(name, path=None, target=None):
-        return importlib.util.spec_from_file_location(name, {!r}) if name == "lib" else None
-sys.meta_path.append(Finder)
-"""
-SUBPROCESS = """
-import os, subprocess, sys, pytest, scripted
-@pytest.mark.benchmark(timer=scripted.clock)
-def test_subprocess(benchmark, monkeypatch):
-    if {made_up}:
-        monkeypatch.setenv("PYTHONPATH", os.pathsep.join(os.environ["PYTHONPATH"].split(os.pathsep)[1:]))
-    cost = float(subprocess.check_output([sys.executable, "-c", "import lib; print(lib.COSTS['a'])"]))
-    benchmark(lambda: scripted.spend(cost))
-"""
+OLD = "import scripted\nCOST = 1\ndef work():\n    scripted.spend(COST)\n"
+NEW = OLD.replace("1", "2")
 
 
 @pytest.fixture
@@ -37,36 +31,26 @@ def elsewhere(tmp_path_factory, monkeypatch):
     return path
 
 
-@pytest.fixture
-def src_layout(project):
+def test_an_editable_src_layout_below_the_top(project, elsewhere, sample):
     project.costs("python/src/lib/__init__.py", a=1)
     project.tests("python/tests/test_ops.py")
+    project.write("python/tests/test_subprocess.py", sample("starts_a_python").read_text())
     project.write("python/pytest.ini", "[pytest]")
     project.commit()
     project.costs("python/src/lib/__init__.py", a=2)
-    return project.path / "python"
-
-
-@pytest.mark.parametrize("install", ["path", "finder", "links", "variable"])
-def test_an_editable_src_layout_below_the_top(project, src_layout, elsewhere, monkeypatch, install):
-    source = src_layout / "src"
-    if install == "variable":
-        monkeypatch.setenv("PYTHONPATH", "src", prepend=os.pathsep)
-    elif install == "links":
-        (elsewhere / "lib").mkdir()
-        (elsewhere / "lib/__init__.py").symlink_to(source / "lib/__init__.py")
-    else:
-        code = (
-            FINDER.format(str(source / "lib/__init__.py"))
-            if install == "finder"
-            else f"import sys; sys.path.append({str(source)!r})"
-        )
-        (elsewhere / "sitecustomize.py").write_text(code)
-    project.write("python/tests/test_subprocess.py", SUBPROCESS.format(made_up=install != "variable"))
-    project.git("add", "python/tests")
-    project.git("commit", "-qm", "Add a test")
-    ran = project.gate(fresh=True, cwd=src_layout)
+    (elsewhere / "sitecustomize.py").write_text(f"import sys; sys.path.append({str(project.path / 'python/src')!r})")
+    ran = project.gate(fresh=True, cwd=project.path / "python")
     ran.fails("test_op[a]", "regressed +100.0%").fails("test_subprocess", "regressed +100.0%")
+
+
+def checked(changes, loaded):
+    """Check two sides that report the same."""
+    provenance = Provenance(changes, changes.head.path)
+    provenance.stop_watching()
+    provenance.add(BASE, loaded)
+    provenance.add(HEAD, loaded)
+    provenance.check()
+    return provenance
 
 
 def test_a_python_that_cannot_be_redirected_is_not_compared(simple):
@@ -89,14 +73,21 @@ def test_a_python_that_cannot_be_redirected_is_not_compared(simple):
         ("x/main.py", "lib.py"),
     ],
 )
-def test_one_installed_copy_for_both_sides_is_refused(project, elsewhere, source, installed):
-    project.costs(source, a=1)
-    project.tests()
-    project.commit()
-    project.costs(source, a=2)
-    (elsewhere / installed).parent.mkdir(exist_ok=True)
-    shutil.copy(project.path / source, elsewhere / installed)
-    project.gate(fresh=True).refuses("Both sides imported lib from", f"the change to {source}", "pip install -e")
+def test_one_installed_copy_for_both_sides_is_refused(tmp_path, source, installed):
+    write(tmp_path / "site", {installed: NEW})
+    with pytest.raises(CannotCompare, match=f"Both sides imported lib from .*the change to {source}.*pip install -e"):
+        checked(
+            two_trees(tmp_path, {source: OLD}, {source: NEW}), Loaded(outside={f"{tmp_path}/site/{installed}": "lib"})
+        )
+
+
+@pytest.mark.parametrize(("source", "installed"), [("src/tool.c", "tool"), ("share/plan.json", "plan.json")])
+def test_one_installed_program_or_file_for_both_sides_is_refused(tmp_path, source, installed):
+    write(tmp_path, {installed: "new"})
+    (tmp_path / installed).chmod(0o755)
+    changes = two_trees(tmp_path, {source: "old"}, {source: "new"})
+    with pytest.raises(CannotCompare, match=f"seems to be installed from {source}"):
+        checked(changes, Loaded(read=frozenset({str(tmp_path / installed)})))
 
 
 def test_an_installed_copy_is_seen_from_tests_inside_the_package_in_a_worker_that_never_exits(project, elsewhere):
@@ -114,14 +105,11 @@ def test_an_installed_copy_is_seen_from_tests_inside_the_package_in_a_worker_tha
     project.gate(fresh=True).refuses("Both sides imported lib from")
 
 
-def test_a_vendored_library_is_no_installed_copy(project, elsewhere):
-    project.write("lib/__init__.py", "from .vendored import *")
-    project.costs("lib/vendored.py", a=1)
-    project.tests(more="import vendored")
-    project.commit()
-    shutil.copy(project.path / "lib/vendored.py", elsewhere)
-    project.costs("lib/vendored.py", a=2)
-    project.gate(fresh=True).fails("test_op[a]", "regressed +100.0%")
+def test_a_vendored_library_is_no_installed_copy(tmp_path):
+    write(tmp_path / "site", {"vendored.py": OLD})
+    changes = two_trees(tmp_path, {"lib/__init__.py": "", "lib/vendored.py": OLD}, {"lib/vendored.py": NEW})
+    own = {"lib/__init__.py": "lib", "lib/vendored.py": "lib.vendored"}
+    assert not checked(changes, Loaded(own, outside={f"{tmp_path}/site/vendored.py": "vendored"})).unloaded
 
 
 def test_a_module_forced_in_from_the_other_tree_is_refused(simple):
@@ -141,10 +129,13 @@ def test_a_directory_works_without_git(simple, tmp_path):
     shutil.copytree(simple.path, tmp_path / "old tree")
     simple.costs(a=2)
     simple.gate(ref=tmp_path / "old tree").fails("test_op[a]", "regressed +100.0%")
-    simple.gate().refuses("'main' is not a directory", "no git history")
-    (tmp_path / "another project").mkdir()
-    (tmp_path / "another project/main.py").touch()
-    simple.gate(ref=tmp_path / "another project").refuses("is no copy of")
+
+
+def test_a_ref_needs_git_and_a_directory_must_be_a_copy(tmp_path):
+    write(tmp_path, {"project/lib.py": "", "another project/main.py": ""})
+    for ref, problem in (("main", "'main' is not a directory.*no git history"), ("another project", "is no copy of")):
+        with pytest.raises(CannotCompare, match=problem), trees.against(ref, tmp_path / "project", tmp_path):
+            pass
 
 
 def test_the_setup_command_builds_the_base(project):
@@ -156,7 +147,26 @@ def test_the_setup_command_builds_the_base(project):
     project.costs("lib.in", a=2)
     project.gate().refuses("lib.py (may have been built from lib.in, which has changed)", "--accel-gate-setup")
     project.gate("--accel-gate-setup=cp lib.in lib.py").fails("test_op[a]", "regressed +100.0%")
-    project.gate("--accel-gate-setup=echo no compiler; exit 3").refuses("no compiler", "exited with status 3")
+
+
+def test_a_setup_command_that_fails_is_shown_and_refused(tmp_path):
+    changes, shown = two_trees(tmp_path, {"lib.py": ""}, {}), []
+    with pytest.raises(CannotCompare, match="exited with status 3"):
+        set_up("echo no compiler; exit 3", changes.base, changes.head.path, changes.head.path, shown.append)
+    assert shown == ["  no compiler"]
+
+
+def test_the_setup_command_runs_the_bases_programs_and_modules(tmp_path, elsewhere, monkeypatch):
+    old, new = ({"src/lib.py": f"print({word!r})", "bin/tool": f"#!/bin/sh\necho {word}"} for word in ("old", "new"))
+    changes, shown = two_trees(tmp_path, old, new), []
+    base, head = changes.base, changes.head.path
+    for tree in (base.path, head):
+        (tree / "bin/tool").chmod(0o755)
+    (elsewhere / "sitecustomize.py").write_text(f"import sys; sys.path.append({str(head / 'src')!r})")
+    monkeypatch.setenv("PATH", str(head / "bin"), prepend=os.pathsep)
+    monkeypatch.setenv("DATA", str(head / "data"))
+    set_up(f"tool; {sys.executable} -c 'import lib'; echo $DATA", base, head, head, shown.append)
+    assert shown == ["  old", "  old", f"  {head / 'data'}"]
 
 
 def test_the_base_can_run_in_an_environment_without_the_plugin(project, tmp_path):
@@ -175,7 +185,13 @@ def test_the_base_can_run_in_an_environment_without_the_plugin(project, tmp_path
     (old / "top_level.txt").write_text("iniconfig")
     ran = project.gate(f"--accel-gate-python={tmp_path / 'old env'}", ref=".").fails("test_op[a]", "regressed +100.0%")
     assert "the base ran with iniconfig 0.1 (now " in ran.prose
-    project.gate("--accel-gate-python=/no/such/python", ref=".").refuses("is neither a Python nor")
+
+
+def test_a_base_python_that_does_not_exist_is_refused(tmp_path, pytestconfig):
+    changes = two_trees(tmp_path, {"lib.py": ""}, {}, python="/no/such/python")
+    selection = Selection(Launch([], tmp_path, {}, options_of(pytestconfig)), changes.head.path, changes.head.path)
+    with pytest.raises(CannotCompare, match="is neither a Python nor"), launches(changes.base, changes.head, selection):
+        pass
 
 
 def test_the_shipped_suite_is_project_code_in_the_plugins_own_repository(project):

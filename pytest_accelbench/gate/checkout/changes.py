@@ -29,6 +29,10 @@ def is_documentation(name: str) -> bool:
     return is_hidden or path.suffix in _DOCUMENTATION or path.name.isupper() or path.parts[0] in ("doc", "docs")
 
 
+def is_test(name: str) -> bool:
+    return any(map(PurePath(name).match, ("conftest.py", "test_*.py", "*_test.py")))
+
+
 def is_native(name: str) -> bool:
     return not _NATIVE.isdisjoint(PurePath(name).suffixes)
 

@@ -5,6 +5,7 @@ only if every changed file is documentation, a test, or a module that the benchm
 other modules of the imported packages may have changed too, and a version file is always copied.
 """
 
+import os
 import shutil
 import time
 from collections import defaultdict
@@ -13,14 +14,15 @@ from pathlib import Path, PurePath
 
 from ..._util.units import first_few
 from ...errors import CannotCompare
-from .changes import Changes, is_documentation, is_native, module_path
+from .caches import is_safe_to_share
+from .changes import Changes, is_documentation, is_native, is_test, module_path
 from .trees import folders_in
 
 #: Data over this size is linked.
 _LARGEST_COPY = 2**28
 _METADATA = (".egg-info", ".dist-info")
-#: What git, Python and pytest keep for themselves.
-_TOOL_STATE = {".git", "__pycache__", ".pytest_cache", ".hypothesis", ".benchmarks", ".coverage"}
+#: What git, pytest and its plugins keep for themselves.
+_TOOL_STATE = {".git", ".pytest_cache", ".hypothesis", ".benchmarks", ".coverage"}
 #: What an earlier run's reports end in.
 _REPORTS = {".json", ".csv", ".html", ".xml", ".log", ".txt"}
 
@@ -91,9 +93,8 @@ class IgnoredFiles:
         return obstacle
 
     def _builds_nothing(self, name: str) -> bool:
-        path = PurePath(name)
-        is_test = path.name == "conftest.py" or path.match("test_*.py") or path.match("*_test.py")
-        return is_test or is_documentation(name) or (name in self._head.untracked and path.suffix in _REPORTS)
+        is_report = name in self._head.untracked and PurePath(name).suffix in _REPORTS
+        return is_test(name) or is_documentation(name) or is_report
 
     def _copy(self, name: str) -> None:
         source, target = self._head.path / name, self._base.path / name
@@ -125,6 +126,8 @@ class IgnoredFiles:
         if name in self._head.files or there.exists() or there.is_symlink() or not here.is_file():
             return False
         if here.parent.suffix in _METADATA or not _TOOL_STATE.isdisjoint(PurePath(name).parts):
+            return False
+        if is_safe_to_share(str(here), os.environ):  # The base uses it where it is.
             return False
         # The base can write for itself what the working tree wrote during the run.
         return here.stat().st_mtime < self._started

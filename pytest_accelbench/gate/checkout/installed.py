@@ -5,12 +5,13 @@ import os
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path, PurePath
 from urllib.parse import unquote, urlparse
 
+from ...errors import CannotCompare
 from .changes import Changes, feeds_a_build, is_documentation, is_native, stem, text_of
 
 # Files under these folders were installed, and not built at run time.
@@ -25,8 +26,48 @@ class InstalledCopies:
         self._changes = changes
         self._project = project
         self._texts: dict[str, str] = {}
+        self._cleared_code: set[tuple[str, bool]] = set()
+        self._cleared_files: set[str] = set()
 
-    def source_of(self, file: str, module: str, loaded: Collection[str]) -> str | None:
+    def refuse_code(self, at_head: Mapping[str, str], at_base: Collection[str], loaded: Collection[str]) -> None:
+        """Raise `CannotCompare` if the modules and libraries that the sides loaded from outside hide the change."""
+        for file, module in at_head.items():
+            shared = file in at_base
+            if (file, shared) in self._cleared_code:
+                continue
+            self._cleared_code.add((file, shared))
+            source = self._source_of(file, module, loaded)
+            if source and shared:
+                raise CannotCompare(
+                    f"Both sides imported {module or 'a library'} from {file}, which is in neither tree, so the change "
+                    f"to {source} is not compared. Install the project with pip install -e and build it in place, or "
+                    "give the base an environment of its own with --accel-gate-python."
+                )
+            if source and self._is_stale(file, source):
+                raise CannotCompare(
+                    f"The working tree's side imported {module} from {file}, which lacks the change to {source}. "
+                    "Install the project again, or with pip install -e."
+                )
+
+    def refuse_files(self, read_by_both: set[str]) -> None:
+        """Raise `CannotCompare` if both sides ran or read one installed copy of a changed program or file."""
+        for file in map(Path, sorted(read_by_both - self._cleared_files)):
+            for name in self._changed_by_stem.get(stem(file.name), ()):
+                is_program = not file.suffix and os.access(file, os.X_OK) and feeds_a_build(name)
+                is_copy = file.name == PurePath(name).name and text_of(file) in filter(None, self._changes.texts(name))
+                if is_program or is_copy:
+                    raise CannotCompare(
+                        f"Both sides used {file}, which seems to be installed from {name}, so the change to that file "
+                        "is not compared. Have the test find it in the tree, by its path or through PATH. If it is "
+                        "built, build the base's with --accel-gate-setup."
+                    )
+        self._cleared_files |= read_by_both
+
+    def _is_stale(self, file: str, source: str) -> bool:
+        same_file = Path(file).name == Path(source).name and Path(file).parent.name == Path(source).parent.name
+        return same_file and not is_native(file) and text_of(Path(file)) != self._changes.texts(source)[1]
+
+    def _source_of(self, file: str, module: str, loaded: Collection[str]) -> str | None:
         """Return a changed file that `file` is a copy or a product of, and that is not among those `loaded`."""
         if is_native(file):
             return self._built_from(file, module, loaded)
@@ -129,6 +170,14 @@ class InstalledCopies:
         found = defaultdict(list)
         for name in sorted(self._changes.all_files):
             found[PurePath(name).name].append(name)
+        return found
+
+    @cached_property
+    def _changed_by_stem(self) -> dict[str, list[str]]:
+        found = defaultdict(list)
+        for name in self._changes.files:
+            if not (name.endswith(".py") or is_documentation(name)):
+                found[stem(name)].append(name)
         return found
 
     @cached_property

@@ -3,20 +3,22 @@
 import dataclasses
 import os
 import shutil
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from ..._util.scratch import scratch_directory
 from ...errors import CannotCompare
 from ...workers.group import Launch
 from ..protocol import BASE, HEAD, GatedTest
 from ..worker.redirect import Roots
 from ..worker.side import Side
-from .caches import own_compile_cache, own_folders
+from .caches import own_compile_cache, own_home, own_temporary_folder
+from .space import temporary_space
 from .trees import Tree
+from .variables import in_own_tree, of_one_size
 
 # glibc moves these thresholds as a process goes along, and with them whether a call's output is mapped afresh
 # each time. The effect lasts as long as the process and can double a time, so both sides get fixed ones.
@@ -35,31 +37,29 @@ class Selection:
     targets: Sequence[str] = ()
     #: What the command selects in the head tree, if the caller has collected that already.
     tests: Sequence[GatedTest] | None = None
+    #: When the run began, before it imported any of the project's code. A file written later is the run's own work.
+    started: float = field(default_factory=time.time)
 
 
 @contextmanager
 def launches(base: Tree, head: Tree, selection: Selection) -> Iterator[dict[str, Launch]]:
     """Yield how to start each side. Their caches last until this is left."""
-    with scratch_directory() as scratch:
-        at_base, at_head = _launch_in(base, head, selection), _launch_in(head, base, selection)
-        if head.path != selection.project:
-            at_head = _set_apart(at_head, head, scratch / HEAD)
-        yield {BASE: _set_apart(at_base, base, scratch / BASE), HEAD: at_head}
+    with temporary_space() as scratch:
+        both = {
+            BASE: _launch_in(base, head, selection, scratch / BASE, is_users=False),
+            HEAD: _launch_in(head, base, selection, scratch / HEAD, is_users=head.path == selection.project),
+        }
+        environments = of_one_size({side: launch.environment for side, launch in both.items()})
+        yield {side: dataclasses.replace(launch, environment=environments[side]) for side, launch in both.items()}
 
 
-def _set_apart(launch: Launch, tree: Tree, scratch: Path) -> Launch:
-    """Leave the user's caches, profiles and coverage to the working tree."""
-    return dataclasses.replace(
-        launch,
-        environment={**launch.environment, **own_folders(launch.environment, scratch, tree.top_level_names())},
-        options=dataclasses.replace(launch.options, profile=None),
-        coverage_file=None,
-    )
+def roots_of(tree: Tree, other: Tree, project: Path) -> Roots:
+    return Roots(str(tree.path), str(other.path), str(project), str(Path(__file__).resolve().parents[2]))
 
 
-def _launch_in(tree: Tree, other: Tree, selection: Selection) -> Launch:
-    launch = selection.launch
-    roots = Roots(str(tree.path), str(other.path), str(selection.project), str(Path(__file__).resolve().parents[2]))
+def _launch_in(tree: Tree, other: Tree, selection: Selection, scratch: Path, *, is_users: bool) -> Launch:
+    """Only the side that `is_users`, the working tree, gets the user's home folder, profiles and coverage."""
+    launch, roots = selection.launch, roots_of(tree, other, selection.project)
 
     def moved(arg: str) -> str:
         option, equals, value = arg.partition("=") if arg.startswith("-") else ("", "", arg)
@@ -69,14 +69,20 @@ def _launch_in(tree: Tree, other: Tree, selection: Selection) -> Launch:
         return option + equals + file + separator + test
 
     args, cwd = [f"--rootdir={selection.rootdir}", *launch.args], launch.cwd
-    environment = {**_ALLOCATOR, **launch.environment, **own_compile_cache(launch.environment)}
+    given = launch.environment
+    environment = {**_ALLOCATOR, **given}
+    if paths := given.get("PYTHONPATH"):  # A relative entry may lead out of the tree.
+        environment["PYTHONPATH"] = os.pathsep.join(roots.twin(cwd / each) for each in paths.split(os.pathsep))
     if roots.is_copy:
         args, cwd = [moved(arg) for arg in args], Path(roots.twin(cwd))
         for directory in (cwd, Path(roots.twin(selection.rootdir))):
             directory.mkdir(parents=True, exist_ok=True)
-        if paths := environment.get("PYTHONPATH"):
-            entries = (roots.twin(launch.cwd / each) for each in paths.split(os.pathsep))
-            environment["PYTHONPATH"] = os.pathsep.join(entries)
+        environment = in_own_tree(environment, roots, make_folders=tree.is_ours)
+    environment |= own_compile_cache(given) | own_temporary_folder(given, scratch)
+    if not is_users:
+        environment |= own_home(given, scratch, tree.top_level_names())
+        options = dataclasses.replace(launch.options, profile=None)
+        launch = dataclasses.replace(launch, options=options, coverage_file=None)
     return dataclasses.replace(
         launch,
         args=args,

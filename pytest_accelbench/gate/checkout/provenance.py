@@ -1,15 +1,23 @@
-"""Check, from what was really loaded, that each side ran its own code."""
+"""Check, from what was really loaded and read, that each side ran its own code."""
 
+import os
 import threading
-from pathlib import Path
+import time
+from pathlib import Path, PurePath
 
 from ..._util.opens import OpenedFiles
 from ...errors import CannotCompare
 from ..protocol import BASE, HEAD, Loaded
-from .changes import Changes, is_native, module_path, text_of
+from .changes import Changes, module_path
 from .ignored import IgnoredFiles
 from .installed import InstalledCopies
+from .launching import roots_of
+from .shared_files import SharedFiles
+from .space import require_space
 from .trees import folders_in
+
+#: pytest looks for these in every folder as it collects.
+_COLLECTION_PROBES = {"conftest.py", "__init__.py", "pyvenv.cfg", "history", "bin"}
 
 
 class FilesCopied(Exception):
@@ -17,33 +25,49 @@ class FilesCopied(Exception):
 
 
 class Provenance:
-    """Collects what the two sides report loading, gives the base the git-ignored files that it lacks, or refuses."""
+    """Collects what the two sides report loading, gives the base the git-ignored files that it lacks, or refuses.
 
-    def __init__(self, changes: Changes, project: Path) -> None:
+    `started` is the time at which the run began, before it imported any of the project's code.
+    """
+
+    def __init__(self, changes: Changes, project: Path, started: float | None = None) -> None:
+        base, head, started = changes.base, changes.head, started or time.time()
         self.changes = changes
-        self._copies = InstalledCopies(changes, project)
-        self._own: dict[str, set[str]] = {BASE: set(), HEAD: set()}
-        self._outside: dict[str, dict[str, str]] = {BASE: {}, HEAD: {}}
-        self._cleared: set[tuple[str, bool]] = set()
-        self._opened: set[str] = set()
-        self._missed: set[str] = set()
-        self._opened_or_missed: set[str] = set()
-        #: The working tree's modules. Libraries that it loaded in another way are not among them.
-        self._imported: set[str] = set()
-        #: The base's failed imports, or `None` until it has collected.
-        self._not_found: set[str] | None = None
         self._lock = threading.RLock()  # Each device has a thread.
-        self._ignored = IgnoredFiles(changes) if changes.head.path == project != changes.base.path else None
+        self._copies = InstalledCopies(changes, project)
+        self._roots = {BASE: roots_of(base, head, project), HEAD: roots_of(head, base, project)}
+        self._shared = SharedFiles(changes, self._roots, started)
+        #: Each side's code, with the names of the modules: from its own tree, and from outside every tree.
+        self._own: dict[str, dict[str, str]] = {BASE: {}, HEAD: {}}
+        self._outside: dict[str, dict[str, str]] = {BASE: {}, HEAD: {}}
+        #: The working tree's files that were opened; and those that the base missed, or that are in a listed folder.
+        self._opened: set[str] = set()
+        self._looked_for: set[str] = set()
+        #: The paths that the next check will add to `_looked_for`.
+        self._missed: set[str] = set()
+        #: All that the base has failed to find, modules included, or `None` until it has collected.
+        self._not_found: set[str] | None = None
+        self._tests_have_run = False
+        self._ignored = IgnoredFiles(changes) if head.path == project != base.path else None
         if self._ignored:
             self._ignored.copy_metadata()
-        self._has_changes = bool(changes.files)  # Read before the watch begins, which would see it.
-        self._watch = OpenedFiles(folders_in(project) if self._ignored else ())
+        # Without a difference between the sides, nothing that they share can hide one.
+        self._sides_differ = bool(changes.files) or base.python != head.python
+        folders = list(folders_in(project)) if self._ignored else []
+        #: A watch slows every open in its folder, so the base's folders get one too, as soon as they exist.
+        self._unwatched = [base.path / folder.relative_to(project) for folder in folders]
+        self._watch = OpenedFiles(folders)
+        self._watch_the_base()
 
     def stop_watching(self) -> None:
-        """Call this once every test has run. The watch slows the head's file access a little."""
-        self._watch.close()
+        """Call this once every test has run. The watch slows both sides' file access a little."""
+        with self._lock:
+            self._watch.close()
+            self._unwatched = []
 
     def add(self, side: str, loaded: Loaded) -> None:
+        """Take in a side's report. This raises `CannotCompare` for what needs no more than that to be wrong."""
+        require_space()  # A side's test may have failed for lack of it.
         if loaded.foreign:
             names = ", ".join(
                 f"{name or 'a library'} from the other tree ({file})" for file, name in loaded.foreign.items()
@@ -53,23 +77,30 @@ class Provenance:
                 "ini file or the environment."
             )
         with self._lock:
-            self._own[side] |= set(loaded.own)
+            self._own[side] = {**loaded.own, **self._own[side]}
             self._outside[side] |= loaded.outside
-            if side == HEAD:
-                self._imported |= {file for file, module in loaded.own.items() if module}
-            else:
+            if side == BASE:
                 self._missed |= loaded.missed
                 self._not_found = {*(self._not_found or ()), *loaded.not_found, *loaded.missed}
+                self._refuse_absent_submodules(loaded)
+            else:
+                roots = self._roots[HEAD]
+                self._opened |= {os.path.relpath(it, roots.own) for it in loaded.read if roots.tree_of(it) == roots.own}
+            if self._sides_differ:
+                self._shared.add(side, loaded)
 
     def note_opens(self, *, after_tests: bool = False) -> None:
-        """Take in what the head has opened since the last call, as it collected or as it ran tests."""
+        """Take in what has been opened in the working tree since the last call, during collection or during tests."""
+        base, head = self.changes.base.path, self.changes.head.path
         with self._lock:
+            self._tests_have_run |= after_tests
             for path in self._watch.take():
-                name = str(path.relative_to(self.changes.head.path))
+                if not path.is_relative_to(head) or (path.is_relative_to(base) and base.is_relative_to(head)):
+                    continue
                 if not path.is_dir():
-                    self._opened.add(name)
-                elif after_tests:  # Collecting lists every folder.
-                    self._missed.add(name)
+                    self._opened.add(str(path.relative_to(head)))
+                elif after_tests:  # Collection lists every folder.
+                    self._missed.add(str(path.relative_to(head)))
 
     def check(self, *, after_tests: bool = False) -> None:
         """Call this when both sides have got equally far. It raises `CannotCompare` or `FilesCopied`."""
@@ -77,14 +108,18 @@ class Provenance:
             self.note_opens(after_tests=after_tests)
             missed, self._missed = self._missed, set()
             try:
-                if self._has_changes:
-                    self._refuse_copies()
+                if self.changes.files:
+                    self._copies.refuse_code(self._outside[HEAD], self._outside[BASE], self._own[HEAD])
+                    self._copies.refuse_files(self._shared.read_by_both())
+                if self._tests_have_run:
+                    self._shared.check_found()
                 if self._ignored:
-                    self._opened_or_missed |= self._opened | self._ignored.files_at(missed)
-                    used = self._own[HEAD] | self._opened_or_missed
+                    self._looked_for |= self._ignored.files_at(missed)
+                    used = self._own[HEAD].keys() | self._opened | self._looked_for
                     if self._ignored.copy(used, self._own[HEAD] | self._own[BASE], self._base_needs):
                         raise FilesCopied
             finally:
+                self._watch_the_base()
                 self._watch.take()  # Discard the files that these checks have opened.
 
     def check_unchanged_since(self, copied: int) -> None:
@@ -92,43 +127,36 @@ class Provenance:
         if len(self.copied) > copied:
             raise FilesCopied
 
+    def _watch_the_base(self) -> None:
+        self._unwatched = [folder for folder in self._unwatched if not self._watch.add(folder)]
+
     def _base_needs(self, name: str) -> bool:
         """A module that comes with the change is one that the base never imports. Other files can be read unseen."""
-        if self._not_found is None or name not in self._imported:
+        if self._not_found is None or not self._own[HEAD].get(name):
             return True
         module = module_path(name)
         return not self._not_found.isdisjoint(map(str, (name, module, *module.parents)))
 
-    def _refuse_copies(self) -> None:
-        for file, module in self._outside[HEAD].items():
-            shared = file in self._outside[BASE]
-            if (file, shared) in self._cleared:
-                continue
-            self._cleared.add((file, shared))
-            source = self._copies.source_of(file, module, self._own[HEAD])
-            if source and shared:
+    def _refuse_absent_submodules(self, loaded: Loaded) -> None:
+        """Without its submodule, the base may run a slower fallback."""
+        base = self.changes.base
+        for submodule in base.absent:
+            missed = (name for name in loaded.missed if PurePath(name).name not in _COLLECTION_PROBES)
+            wanted = sorted(name for name in (*missed, *loaded.not_found) if name.startswith(f"{submodule}/"))
+            if wanted and not any((base.path / submodule).glob("*")):
                 raise CannotCompare(
-                    f"Both sides imported {module or 'a library'} from {file}, which is in neither tree, so the change "
-                    f"to {source} is not compared. Install the project with pip install -e and build it in place, or "
-                    "give the base an environment of its own with --accel-gate-python."
+                    f"The base looked for {wanted[0]}, but its submodule {submodule} is empty, as the working tree no "
+                    "longer has it. Pass --accel-gate-setup=CMD, with a command that clones it there."
                 )
-            if source and self._is_stale(file, source):
-                raise CannotCompare(
-                    f"The working tree's side imported {module} from {file}, which lacks the change to {source}. "
-                    "Install the project again, or with pip install -e."
-                )
-
-    def _is_stale(self, file: str, source: str) -> bool:
-        same_file = Path(file).name == Path(source).name and Path(file).parent.name == Path(source).parent.name
-        return same_file and not is_native(file) and text_of(Path(file)) != self.changes.texts(source)[1]
 
     @property
     def copied(self) -> list[str]:
+        """The git-ignored files that the base has been given."""
         return self._ignored.copied if self._ignored else []
 
     @property
     def unloaded(self) -> list[str]:
         """The changed files, if neither side has loaded any of them."""
         read = {name for name in self._opened if not name.endswith(".py")}  # git and tracebacks read those too.
-        loaded = self._own[BASE] | self._own[HEAD] | read
+        loaded = read.union(self._own[BASE], self._own[HEAD])
         return self.changes.files if loaded.isdisjoint(self.changes.files) else []

@@ -3,16 +3,15 @@
 import dataclasses
 import os
 import subprocess
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._util.reaper import reaped
-from ..._util.scratch import scratch_directory
 from ..._util.units import split_list
 from ...errors import CannotCompare
+from .space import place_for_tree, temporary_space
 
 _WORKING_TREE = "the working tree"
 ABSENT = "empty in the base, as the working tree no longer has these submodules:"
@@ -100,8 +99,7 @@ def against(ref: str, rootdir: Path, cwd: Path) -> Iterator[Against]:
 @contextmanager
 def checked_out(top: Path, commit: str) -> Iterator[Tree]:
     """Yield a commit's files, in a temporary directory. The repository at `top` is only read."""
-    with scratch_directory() as scratch:
-        tree = scratch / "tree" / top.name
+    with temporary_space() as scratch, place_for_tree(top) as tree:
         try:
             commit = git(top, "rev-parse", "--verify", "--end-of-options", f"{commit}^{{commit}}")
             absent = tuple(_export(top, commit, tree, scratch / "index"))
@@ -176,14 +174,25 @@ def _unknown(top: Path, ref: str) -> str:
 
 
 def _merge_base(top: Path, commit: str, ref: str) -> str:
-    try:
-        return git(top, "merge-base", "HEAD", commit)
-    except GitFailed:
-        if is_shallow(top):
-            raise CannotCompare(
-                f"This clone is too shallow to hold the merge base. Run: {_fetch_command(top, ref)}"
-            ) from None
-        raise CannotCompare(f"HEAD and {ref} have no commit in common. Pass another ref, or a directory.") from None
+    base = None
+    with suppress(GitFailed):
+        base = git(top, "merge-base", "HEAD", commit)
+    if is_shallow(top) and not (base and _is_surely_the_latest(top, base, commit)):
+        raise CannotCompare(f"This clone is too shallow to hold the merge base. Run: {_fetch_command(top, ref)}")
+    if not base:
+        raise CannotCompare(f"HEAD and {ref} have no commit in common. Pass another ref, or a directory.")
+    return base
+
+
+def _is_surely_the_latest(top: Path, base: str, commit: str) -> bool:
+    """Where history is cut off above the common ancestor that git has found, a later one may lie behind the cut."""
+    if base in (commit, git(top, "rev-parse", "HEAD")):
+        return True
+    # git shows a commit at the cut as having no parents, but its object still names them.
+    ends = git(top, "rev-list", "--max-parents=0", "HEAD", commit, f"^{base}", "--").split()
+    headers = (git(top, "cat-file", "commit", end).partition("\n\n")[0] for end in ends)
+    parents = {line.split()[1] for header in headers for line in header.split("\n") if line.startswith("parent ")}
+    return not parents or parents <= set(git(top, "rev-list", base, "--").split())
 
 
 def _export(repository: Path, commit: str, target: Path, index: Path) -> list[str]:
@@ -231,25 +240,3 @@ def _has_commit(repository: Path, commit: str) -> bool:
     except GitFailed:
         return False
     return True
-
-
-def set_up(command: str, directory: Path, show: Callable[[str], None]) -> None:
-    """Run the user's build command in the base tree, showing its output as it comes."""
-    directory.mkdir(parents=True, exist_ok=True)
-    with (
-        subprocess.Popen(
-            command,
-            shell=True,
-            cwd=directory,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        ) as process,
-        reaped(process.pid),
-    ):
-        for line in process.stdout or ():
-            show(f"  {line.decode(errors='replace').rstrip()}")
-        process.wait()
-    if process.returncode:
-        raise CannotCompare(f"--accel-gate-setup exited with status {process.returncode} in the base tree: {command}")

@@ -1,12 +1,15 @@
-"""In a side: have the Pythons that it starts import its tree too, and find out what they all loaded or missed."""
+"""In a side: have the Pythons that it starts import its tree too, and find out what they all loaded, read or missed."""
 
+import compileall
 import functools
 import os
 import re
+import shutil
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from types import ModuleType
@@ -14,103 +17,135 @@ from typing import Any
 
 from ..._util import patching
 from ..protocol import Loaded
-from . import redirect
-from .redirect import Roots
+from . import accesses, redirect
+from .accesses import FOUND, MISSED, READ, WRITTEN, Log
+from .redirect import IMPORTED, NOT_FOUND, STARTED, Redirect, Roots
 
 _PYTHON = re.compile(r"(?:^|[\s/'\"])python[\d.]*(?:[\s'\"]|$)")
 _WRAPPERS = ("env", "sh", "bash")
+_SHELL_WORD = re.compile(r"[^\s'\";|&<>()]+")
+_LOG = "log"
+_SITECUSTOMIZE = """\
+import _accelbench_accesses as accesses, _accelbench_redirect as redirect
+log = accesses.Log({log!a})
+redirect.start_subprocess(redirect.Roots(*{roots!a}), log.note)
+accesses.watch_files(log)
+"""
 
 
 class Loading:
+    """Installs the hooks that redirect and observe a side, the same on both sides, and reports what they saw."""
+
     def __init__(self, roots: Roots, folder: Path) -> None:
         self._roots = roots
         self._folder = folder
-        self._log = folder / "modules"
+        self._log = Log(str(folder / _LOG))
         self._seen: set[str] = set()
-        self._missed: set[str] = set()
         self._pythons_started = 0
         self._stat = os.stat
 
     def start(self) -> None:
-        self._folder.mkdir()
-        self._log.touch()
-        roots = self._roots
-        given = (roots.own, roots.other, roots.project, roots.plugin)
-        call = f"start_subprocess(Roots(*{given!a}), {str(self._log)!a})"
-        (self._folder / "sitecustomize.py").write_text(f"{Path(redirect.__file__).read_text()}\n{call}\n")
-        os.environ["PYTHONPATH"] = self._python_path(os.environ.get("PYTHONPATH"))
+        write_sitecustomize(self._folder, self._roots)
+        os.environ["PYTHONPATH"] = python_path(self._folder, os.environ.get("PYTHONPATH"))
         self._watch_subprocesses()
-        os.stat = _NotingMisses(self._stat, self._missed.add)
-        for functions in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks):
-            if self._stat in functions:
-                functions.add(os.stat)
-        if roots.is_copy:
-            redirect.Redirect(roots, str(self._log)).install()
+        accesses.watch_files(self._log)
+        Redirect(self._roots, self._log.note).install()
 
-    def out_of_the_way(self) -> AbstractContextManager[None]:
-        """Hold this around timed calls."""
-        return patching.attribute(os, "stat", self._stat)
-
-    def _python_path(self, given: Any) -> str:
-        others = [each for each in os.fsdecode(given or "").split(os.pathsep) if each and each != str(self._folder)]
-        return os.pathsep.join([str(self._folder), *others])
+    @contextmanager
+    def out_of_the_way(self) -> Iterator[None]:
+        """Hold this around timed calls. `open` stays wrapped, as Dynamo would compile again if a built-in changed."""
+        with patching.attribute(self._log, "is_paused", True), patching.attribute(os, "stat", self._stat):
+            yield
 
     def _watch_subprocesses(self) -> None:
-        """Keep our `sitecustomize` in an environment that a test has changed, and count the Pythons that it starts."""
+        """Keep our `sitecustomize` in an environment that a test has changed, and note what the test starts."""
         start = subprocess.Popen.__init__
 
         @functools.wraps(start)
         def started(process: Any, args: Any, *more: Any, **options: Any) -> None:
             given = os.environ if options.get("env") is None else options["env"]
-            if len(more) < 10:  # Otherwise `env` is among them.
-                options["env"] = {**given, "PYTHONPATH": self._python_path(given.get("PYTHONPATH"))}
+            paths = python_path(self._folder, given.get("PYTHONPATH"))
+            if paths != given.get("PYTHONPATH") and len(more) < 10:  # Otherwise `env` is among them.
+                options["env"] = {**given, "PYTHONPATH": paths}
             start(process, args, *more, **options)
             words = [str(word) for word in (args if isinstance(args, list | tuple) else [args])]
             if _PYTHON.search(" ".join(words) if os.path.basename(words[0]) in _WRAPPERS else words[0]):
                 self._pythons_started += 1
+            if not self._log.is_paused:
+                self._note_command(_SHELL_WORD.findall(words[0]) if options.get("shell") else words, given)
 
         subprocess.Popen.__init__ = started  # type: ignore[assignment,method-assign]
 
+    def _note_command(self, words: list[str], environment: Mapping[str, str]) -> None:
+        """A command reads its program, and presumably any file of another tree that it names."""
+        program = words and shutil.which(words[0], path=environment.get("PATH"))
+        others = (
+            word for word in words if os.path.isabs(word) and self._roots.tree_of(word) not in (None, self._roots.own)
+        )
+        for file in filter(None, (program or None, *others)):
+            self._log.note(READ, file)
+
     def take(self, *, look: bool = True) -> Loaded:
-        """Return what has happened since the last call. Without `look`, this process's own modules are left out."""
-        fields = os.fsdecode(self._log.read_bytes()).split("\0")
-        self._log.write_bytes(b"")
-        logged = list(zip(fields[::2], fields[1::2], strict=False))
-        own, foreign, outside, not_found = {}, {}, {}, set()
-        for file, name in (*_modules(), *logged, *_libraries()) if look else logged:
-            if name == redirect.NOT_FOUND:
-                not_found.add(file)
-            elif file and file not in self._seen:
+        """Return what has happened since the last call. With `look`, also search for code that no finder saw."""
+        with self.out_of_the_way():
+            entries = self._log.take()
+            modules = [(file, name) for kind, file, name in entries if kind == IMPORTED]
+            own, foreign, outside = self._by_tree([*modules, *_modules(), *_libraries()] if look else modules)
+            paths: dict[str, set[str]] = defaultdict(set)
+            for kind, file, _ in entries:
+                if kind != IMPORTED and not redirect.is_standard(file):
+                    paths[kind].add(self._roots.real(file))
+            escaped = self._pythons_started > sum(kind == STARTED for kind, _, _ in entries)
+            self._pythons_started = 0
+            return Loaded(
+                own,
+                foreign,
+                outside,
+                missed=self._in_own_tree(paths[MISSED]),
+                not_found=self._in_own_tree(paths[NOT_FOUND]),
+                escaped=escaped,
+                read=frozenset(paths[READ]),
+                written=frozenset(paths[WRITTEN]),
+                found=frozenset(paths[FOUND]),
+            )
+
+    def _by_tree(self, code: list[tuple[str, str]]) -> tuple[dict[str, str], dict[str, str], dict[str, str]]:
+        """Sort the files that have not been reported yet into this side's, another tree's, and those outside."""
+        own, foreign, outside = {}, {}, {}
+        for file, name in code:
+            if file not in self._seen:
                 self._seen.add(file)
                 tree = self._roots.tree_of(file)
                 if tree == self._roots.own:
-                    own[os.path.relpath(os.path.realpath(file), tree)] = name
+                    own[os.path.relpath(self._roots.real(file), tree)] = name
                 elif tree:
                     foreign[file] = name
                 elif not file.startswith((self._roots.plugin, str(self._folder))):
                     outside[file] = name
+        return own, foreign, outside
+
+    def _in_own_tree(self, paths: set[str]) -> frozenset[str]:
         inside = os.path.join(self._roots.own, "")
-        missed = frozenset(path.removeprefix(inside) for path in list(self._missed) if path.startswith(inside))
-        not_found_inside = frozenset(path.removeprefix(inside) for path in not_found if path.startswith(inside))
-        escaped = self._pythons_started > logged.count(redirect.STARTED)
-        self._missed.clear()
-        self._pythons_started = 0
-        return Loaded(own, foreign, outside, missed, not_found_inside, escaped)
+        return frozenset(path.removeprefix(inside) for path in paths if path.startswith(inside))
 
 
-class _NotingMisses:
-    """`os.stat`, which is behind every test of whether a path exists. An object, so that it never binds as a method."""
+def write_sitecustomize(folder: Path, roots: Roots) -> None:
+    """Fill a folder that, first on `PYTHONPATH`, has any Python import from this side's tree and log what it uses."""
+    folder.mkdir(exist_ok=True)
+    (folder / _LOG).touch()
+    for module in (accesses, redirect):
+        source = Path(str(module.__file__))
+        shutil.copyfile(source, folder / f"_accelbench_{source.name}")
+    text = _SITECUSTOMIZE.format(log=str(folder / _LOG), roots=(roots.own, roots.other, roots.project, roots.plugin))
+    (folder / "sitecustomize.py").write_text(text)
+    with patching.attribute(sys, "pycache_prefix", None):
+        compileall.compile_dir(folder, quiet=2)  # A Python that may not write bytecode still reads it.
 
-    def __init__(self, stat: Callable[..., os.stat_result], note: Callable[[str], None]) -> None:
-        self._stat, self._note = stat, note
 
-    def __call__(self, path: Any, **options: Any) -> os.stat_result:
-        try:
-            return self._stat(path, **options)
-        except FileNotFoundError:
-            with suppress(OSError):
-                self._note(os.path.abspath(os.fsdecode(path)))
-            raise
+def python_path(folder: Path, given: Any) -> str:
+    """Return a value for `PYTHONPATH` that starts with `folder`."""
+    others = [each for each in os.fsdecode(given or "").split(os.pathsep) if each and each != str(folder)]
+    return os.pathsep.join([str(folder), *others])
 
 
 def _modules() -> Iterator[tuple[str, str]]:

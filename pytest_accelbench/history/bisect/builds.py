@@ -8,6 +8,7 @@ from functools import cached_property, partial
 
 from ...errors import CannotCompare
 from ...gate.checkout import trees
+from ...gate.checkout.building import set_up
 from ...gate.checkout.changes import Changes, module_path
 from ...gate.checkout.ignored import IgnoredFiles
 from ...gate.checkout.new_tests import base_with_tests
@@ -92,8 +93,6 @@ class Builds:
         return {str(file.relative_to(top)) for folder in trees.folders_in(top) for file in folder.glob("*version.py")}
 
     def _set_up(self, command: str, tree: Tree) -> None:
-        top, rootdir = self._selection.project, self._selection.rootdir.resolve()
-        directory = tree.path / rootdir.relative_to(top) if rootdir.is_relative_to(top) else tree.path
         last: deque[str] = deque(maxlen=2)
 
         def show(line: str) -> None:
@@ -103,6 +102,6 @@ class Builds:
 
         self._say(f"building {tree.label}")
         try:
-            trees.set_up(command, directory, show)
+            set_up(command, tree, self._selection.project, self._selection.rootdir, show)
         except CannotCompare:
             raise CannotCompare(f"--accel-gate-setup fails at {tree.label}: {' '.join(last) or command}") from None
