@@ -73,6 +73,12 @@ def test_a_step_does_not_take_in_the_creep_around_it(factor, noise):
     assert creep.after / creep.before == pytest.approx(1.004**60, abs=0.05)
 
 
+def test_a_steps_interval_allows_for_creep_that_noise_hides():
+    levels = np.cumprod([1.0008] * 50 + [1.4] + [1.0008] * 49)
+    steps = [each for seed in range(100) for each in found(levels, seed) if each.at == 50]
+    assert sum(step.interval[0] < 0.4 < step.interval[1] for step in steps) >= 90
+
+
 def test_a_sure_change_under_the_threshold_is_not_reported():
     assert found([1.0] * 50 + [1.03] * 50, noise=0.001) == []
 

@@ -61,10 +61,15 @@ def noisy_shifts(values: Values, matters: Matters) -> list[Shift]:
         # Some of the way from one level's middle to the next is the slope's.
         sloped, unsure = (each * (stop - start) / 2 for each in slope)
         is_jump = abs(after - before - sloped) > _JUMP * math.hypot(error, noise * unsure)
-        if is_sloped:  # The step is then from the end of one stretch to the start of the next.
-            before, after = before + slope[0] * (cut - start) / 2, after - slope[0] * (stop - cut) / 2
-            error = math.hypot(error, noise * unsure)
         step = series.shift(before, after, error)
+        # On a slope, the step is from the end of one stretch to the start of the next.
+        ends = before + slope[0] * (cut - start) / 2, after - slope[0] * (stop - cut) / 2
+        on_slope = series.shift(*ends, math.hypot(error, noise * unsure))
+        if is_sloped:
+            step, (before, after) = on_slope, ends
+        elif step.interval and on_slope.interval:  # Noise may hide a slope, so the interval allows for one.
+            bounds = *step.interval, *on_slope.interval
+            step = step._replace(interval=(min(bounds), max(bounds)))
         if is_jump and matters(step.before, step.after) and (span := series.span_of_step(start, cut, stop, noise)):
             steps.append(step._replace(good=span[0], bad=span[1], at=cut))
             rest[cut:] -= after - before
