@@ -12,12 +12,10 @@ from .case import Outcome, Processes, RunMode, State
 from .checkout.provenance import FilesCopied
 from .evidence.benchmarks import Benchmark
 from .evidence.runs import PairRun, SideRun
-from .evidence.times import Suite
 from .pool import Pair, Pool
 from .progress import Progress
 from .protocol import BASE, HEAD, Devices
 from .sampler import shuffled
-from .stats.model import Noise
 from .trace import log
 from .visit import Visit
 
@@ -58,20 +56,19 @@ class Scheduler:
         self._deadline = self._started + limit if limit else math.inf
         self._share = (limit or _LEAST_TIME) / _EXPECTED_PAIRS / max(1, len(benchmarks))
         self._yet_to_run = set(benchmarks)
-        self._suite = Suite(len(benchmarks))
+        #: How many cases share the chance of a false red.
+        self._cases = len(benchmarks)
         self._lock = threading.Lock()  # Each device has a thread.
         self._is_interrupted = False
 
     def run(self) -> None:
         with self._progress.showing(self._benchmarks):
             while any(map(self._is_due, self._benchmarks)):
-                log.debug("a round starts with %.1f s left; %s", self._deadline - self._now(), self._suite)
+                log.debug("a round starts with %.1f s left", self._deadline - self._now())
                 if () in self._pools:  # These tests have no device of their own, and may use any.
                     self._round(())
                 at_once([partial(self._round, devices) for devices in self._pools if devices], self._interrupt)
-                cases = [case for each in self._benchmarks for case in each.cases.values()]
-                count = sum(max(1, len(each.cases)) for each in self._benchmarks)
-                self._suite = Suite(count, Noise.among(case.times.medians for case in cases))
+                self._cases = sum(max(1, len(each.cases)) for each in self._benchmarks)
 
     def _is_due(self, benchmark: Benchmark) -> bool:
         if self._is_interrupted:
@@ -153,7 +150,7 @@ class Scheduler:
         with self._lock:
             if self._is_interrupted:  # Its sides were killed, which is no finding.
                 raise _Interrupted
-            if trouble := benchmark.add(run, self._suite):
+            if trouble := benchmark.add(run, self._cases):
                 self._respond_to(trouble, benchmark, run)
             if benchmark.result and benchmark in self._yet_to_run:
                 self._yet_to_run.remove(benchmark)

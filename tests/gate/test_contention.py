@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_accelbench._util import contention
-from pytest_accelbench.gate.evidence.times import Suite, TimeEvidence
+from pytest_accelbench.gate.evidence.times import TimeEvidence
 from pytest_accelbench.gate.protocol import Calibrated, Reallocated, SliceTimed, TimeSlice
 from pytest_accelbench.gate.sampler import Effort, take_slices
 
@@ -99,7 +99,7 @@ def test_slices_in_which_a_side_waited_are_taken_again():
 def judged(waits):
     times = TimeEvidence(0.05)
     for server, waited in enumerate(waits):
-        times.add(*visit([waited]), server, Suite(1), alternating=False)
+        times.add(*visit([waited]), server, 1, alternating=False)
     return times.assessment
 
 

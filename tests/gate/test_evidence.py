@@ -10,7 +10,6 @@ from pytest_accelbench.gate.evidence.cases import CaseEvidence
 from pytest_accelbench.gate.evidence.counts import CountEvidence, Limits
 from pytest_accelbench.gate.evidence.inputs import other_settings
 from pytest_accelbench.gate.evidence.runs import Observation, PairRun, SideRun
-from pytest_accelbench.gate.evidence.times import Suite
 from pytest_accelbench.gate.protocol import Profiled
 from pytest_accelbench.gate.sampler import Sampled
 from pytest_accelbench.gate.verdict import judgement, with_new_test
@@ -28,7 +27,7 @@ def judged(base, head, pairs):
     case = CaseEvidence("test_a", "", Limits(0.05), same_test=False)
     for server in range(pairs):
         sides = (SideRun(RemoteResult(None, None), {"": each}) for each in (base, head))
-        case.add(PairRun(*sides, RunMode(), server), Suite(1))
+        case.add(PairRun(*sides, RunMode(), server), 1)
     return judgement(case, SimpleNamespace(base=SimpleNamespace(label="main"), functions_among=list))
 
 

@@ -11,7 +11,6 @@ from ..trace import log
 from .cases import CaseEvidence
 from .counts import Limits
 from .runs import PairRun
-from .times import Suite
 
 
 class Benchmark:
@@ -56,8 +55,8 @@ class Benchmark:
         name = f"{self.test.nodeid}::{key}" if key else self.test.nodeid
         return CaseEvidence(name, key, self.limits, same_test=self._only is not None)
 
-    def add(self, run: PairRun, suite: Suite) -> Outcome | None:
-        """Take in a pair's run. Return what was wrong with the run as a whole, if anything."""
+    def add(self, run: PairRun, cases: int) -> Outcome | None:
+        """Take in a pair's run, given how many `cases` the suite has. Return what was wrong with the run as a whole."""
         run = _failing_if_untimeable(run)
         trouble = self._trouble_with(run)
         self.advance(trouble)
@@ -71,7 +70,7 @@ class Benchmark:
         if not keys and run.head.result.failure:  # It never reached its benchmark, and still gets a verdict.
             keys = {"": None}
         for key in filter(self.wants, keys):
-            self.cases.setdefault(key, self.case(key)).add(run, suite)
+            self.cases.setdefault(key, self.case(key)).add(run, cases)
         self.action = self._next_action()
         return trouble
 

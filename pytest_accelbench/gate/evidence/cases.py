@@ -11,7 +11,7 @@ from .counts import CountEvidence, Limits
 from .inputs import InputCheck, other_settings
 from .profiles import ProfileEvidence
 from .runs import Observation, PairRun
-from .times import Suite, TimeEvidence
+from .times import TimeEvidence
 from .tracked import TrackedEvidence
 
 _ESCAPED = (
@@ -101,11 +101,11 @@ class CaseEvidence:
     def drop_pairs(self) -> None:
         self.times = TimeEvidence(self.limits.threshold)
 
-    def add(self, run: PairRun, suite: Suite) -> None:
+    def add(self, run: PairRun, cases: int) -> None:
         base, head = run.base.observations.get(self._key) if run.base else None, run.head.observations.get(self._key)
         self.server, self.obstacle = run.server, self._obstacle(run, base, head)
         if base and head and not self.obstacle:
-            self._add_figures(run, base, head, suite)
+            self._add_figures(run, base, head, cases)
         outcomes = {outcome for each in self.assessments for outcome in each.outcomes}
         self.action = next_action(self.action, outcomes)
         names = ", ".join(sorted(each.name for each in outcomes)) or "no outcome"
@@ -140,14 +140,14 @@ class CaseEvidence:
             return Obstacle(Cause.NOT_TIMED, "a side left the benchmark before it was timed")
         return None
 
-    def _add_figures(self, run: PairRun, base: Observation, head: Observation, suite: Suite) -> None:
+    def _add_figures(self, run: PairRun, base: Observation, head: Observation, cases: int) -> None:
         if base.sampled and head.sampled:
             alternating = run.mode.processes is Processes.ALTERNATING
-            self.times.add(base.sampled, head.sampled, run.server, suite, alternating=alternating)
+            self.times.add(base.sampled, head.sampled, run.server, cases, alternating=alternating)
         if self._inputs.random_shapes:
             self.counts.clear()
         elif base.info and head.info and head.info.figures:  # A repeat run takes none.
             self.counts.add(base.info, head.info)
         if base.profile and head.profile:
             self.profiles.add(base.profile, head.profile)
-        self.tracked.add(base.tracked, head.tracked, run.server, suite.cases)
+        self.tracked.add(base.tracked, head.tracked, run.server, cases)

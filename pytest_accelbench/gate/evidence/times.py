@@ -1,14 +1,14 @@
 """The evidence on a case's time: its median, and its mean, which shows a cost on a minority of calls."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from statistics import median
 
 from ..._util.units import counted
 from ...results import Interval, Verdict
 from ..case import Outcome
 from ..sampler import Effort, Sampled
-from ..stats.model import Estimate, Noise, Replicate, TimeFit, paired, unpaired
+from ..stats.model import Replicate, fit_times, paired, unpaired
 from ..stats.sequential import FALSE_RED, Decision, Rule, decide
 from ..trace import log
 from .assessment import MOST_PAIRS, Assessment
@@ -21,18 +21,8 @@ _MEAN_THRESHOLDS, _MEAN_SHARE = 3, 0.2
 _SHORT_VISIT, _USUAL_VISIT, _LONG_VISIT = 0.04, 0.2, 2.0
 # Where time allows, a visit has room for this many calls, over both sides. Fewer are not worth starting a pair for.
 _CALLS_A_VISIT = 64
-_LUCKY = 4
-_PRECISION = 5
-_DROP = 4
-
-
-@dataclass(frozen=True)
-class Suite:
-    """What the other cases mean for this one."""
-
-    #: How many share the chance of a false red.
-    cases: float
-    noise: Noise = field(default_factory=Noise)
+# A visit ends early once its slices give the change to within this share of the threshold.
+_PRECISION = 0.2
 
 
 @dataclass(frozen=True)
@@ -57,15 +47,15 @@ class TimeEvidence:
         self.figure = TIME
         self.assessment: Assessment | None = None
 
-    def add(self, base: Sampled, head: Sampled, server: int, suite: Suite, *, alternating: bool) -> None:
+    def add(self, base: Sampled, head: Sampled, server: int, cases: int, *, alternating: bool) -> None:
         by_median = (unpaired if alternating else paired)(base.slices, head.slices, server)
         by_mean = Replicate(math.log(head.mean / base.mean), server)
         self._pairs.append(_Pair(by_median, by_mean, base, base.is_contended or head.is_contended))
         uncontended = [each for each in self._pairs if not each.is_contended]
         # A side that has more threads than cores always waits, and that is then part of its time.
-        self._kept = uncontended if _DROP * len(uncontended) >= len(self._pairs) else self._pairs
-        of_median = self._decide(self.medians, self._threshold, suite.cases / (1 - _MEAN_SHARE), suite.noise)
-        of_mean = self._hidden_by_median(of_median, suite)
+        self._kept = uncontended if 4 * len(uncontended) >= len(self._pairs) else self._pairs
+        of_median = self._decide(self.medians, self._threshold, cases / (1 - _MEAN_SHARE))
+        of_mean = self._hidden_by_median(of_median, cases)
         log.debug(
             "pair %s%s; median %s; mean %s",
             by_median,
@@ -80,16 +70,16 @@ class TimeEvidence:
         )
 
     @staticmethod
-    def _decide(replicates: list[Replicate], threshold: float, shared_by: float, noise: Noise) -> Decision:
+    def _decide(replicates: list[Replicate], threshold: float, shared_by: float) -> Decision:
         rule = Rule(math.log1p(threshold), FALSE_RED / shared_by)
-        return decide(replicates, TimeFit(replicates, noise, rule.threshold), rule)
+        return decide(replicates, fit_times(replicates), rule)
 
-    def _hidden_by_median(self, of_median: Decision, suite: Suite) -> Decision | None:
+    def _hidden_by_median(self, of_median: Decision, cases: int) -> Decision | None:
         """Return the decision on the mean if that shows, or may yet show, a regression that the median does not."""
         means, threshold = [each.mean for each in self._kept], _MEAN_THRESHOLDS * self._threshold
         if of_median.verdict is Verdict.REGRESSED or max(each.centre for each in means) < math.log1p(threshold):
             return None
-        of_mean = self._decide(means, threshold, suite.cases / _MEAN_SHARE, Noise())
+        of_mean = self._decide(means, threshold, cases / _MEAN_SHARE)
         mean_change, median_change = math.expm1(of_mean.estimate), math.expm1(of_median.estimate)
         every_call_is_slower = median_change >= max(self._threshold, mean_change / 2)
         return None if mean_change < threshold or every_call_is_slower else of_mean
@@ -128,13 +118,11 @@ class TimeEvidence:
         Pairs count equally, so their visits are kept alike.
         """
         seconds = min(max(share, _SHORT_VISIT), _USUAL_VISIT)
-        if self._kept and share < _USUAL_VISIT and (Estimate(self.medians, Noise()).pair_excess or 0) > _LUCKY:
-            seconds /= 3  # It takes more pairs, and not longer ones.
         calibration = self._kept[-1].base.calibration if self._kept else None
         if calibration:
             seconds = max(seconds, min(share, _CALLS_A_VISIT * calibration.seconds))
         in_a_row = not self._pairs or self.figure == MEAN_TIME
-        return Effort(min(max(seconds, overhead), _LONG_VISIT), in_a_row, calibration, self._threshold / _PRECISION)
+        return Effort(min(max(seconds, overhead), _LONG_VISIT), in_a_row, calibration, _PRECISION * self._threshold)
 
     @property
     def medians(self) -> list[Replicate]:

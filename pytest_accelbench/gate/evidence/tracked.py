@@ -8,7 +8,7 @@ from ..._util.units import counted, format_quantity, format_time
 from ...report import cells
 from ...results import Loss, Tracked, Verdict
 from ..case import Outcome
-from ..stats.model import PlainFit, Replicate
+from ..stats.model import Replicate, fit_plain
 from ..stats.sequential import FALSE_RED, Rule, decide
 from .assessment import MOST_PAIRS, Assessment
 
@@ -73,7 +73,7 @@ class _Series:
         false_red = FALSE_RED / shared_by / (1 if figure.better else 2)
         allowed = allowed_loss(name, before, threshold)
         rule = Rule(allowed, false_red, kind.false_green, kind.least_servers, kind.most_pairs)
-        decision = decide(losses, PlainFit(losses), rule)
+        decision = decide(losses, fit_plain(losses), rule)
 
         is_past = decision.estimate > rule.threshold
         outcomes = {Outcome.UNDECIDED if self.is_constant else Outcome.TRACKED_MOVED}

@@ -1,42 +1,53 @@
-"""How far to trust what pairs of processes found. It is pure: slices in, an estimate and its error out.
+"""The variance model: how far to trust what pairs of processes found.
 
-Luck comes at three levels: each slice has its own, a pair has that of where its memory landed, and the forks of one
-server share that of its code. More of a lower level never averages out a higher one.
+Pair j of fork servers i finds the true log ratio, plus a bias of the servers (where their code landed in memory), plus
+an error of the pair (where its data landed, and the noise of its slices):
+
+    x[i, j] = change + server[i] + pair[i, j]
+
+More pairs never average out a server's bias. With n pairs, of which n[i] are from servers i, the mean has the variance
+
+    Var(pair) / n + Var(server) * sum((n[i] / n) ** 2)
+
+Each variance is estimated from the case's own pairs, and from a prior that counts as a few more of them.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median, stdev
+from typing import NamedTuple
 
 from ..._util.stats import student_quantile
+from ...results import Interval
 
-# What a case's slices say of its pairs' scatter counts as this many more pairs, given this many slices for each.
-_SLICES_WEIGHT, _SLICES_FOR_EACH = 3, 3
-# What is expected to stay with a server: this variance, and this part of a pair's. It counts as this many servers.
-_SERVER_VARIANCE, _SERVER_SHARE, _SERVER_WEIGHT = 0.008**2, 0.03, 4
-# The luck that the caller expects of a pair counts as this many more.
-_LUCK_WEIGHT = 2
-_LEAST_VARIANCE, _MOST_FREEDOM = 1e-12, 60
+# The prior standard deviation of a pair. A case that seems to have moved may just be one whose pairs differ by that
+# much, so this is the size of the estimate, within these bounds. Where the slices show more, it is that.
+_LEAST_DEVIATION, _MOST_DEVIATION = 0.03, 0.05
+# The prior variance of a server is this, plus this share of a pair's.
+_SERVER_VARIANCE, _SERVER_SHARE = 0.008**2, 0.03
+# How many observations each prior counts as.
+_PAIR_WEIGHT, _SERVER_WEIGHT = 2, 4
+# One pair in this many is left out at each end, since a process can be far off for all its life.
+_TRIMMED = 5
 
 
 @dataclass(frozen=True)
 class Replicate:
-    """What one pair of processes found: the log of head's time over base's."""
+    """What one pair of processes found. For a time, it is the log of the head's over the base's."""
 
     centre: float
-    #: The number of the servers that it came from. A pair that is not forked has one of its own.
+    #: The number of the fork servers that it came from. A fresh pair has a number of its own.
     server: int
-    #: The variance of `centre` that the pair's own slices account for, and how many of them that rests on.
+    #: The variance of `centre` that the pair's own slices account for.
     variance: float = 0.0
-    freedom: int = 0
 
 
 def paired(base: Sequence[float], head: Sequence[float], server: int) -> Replicate:
     """Combine slices that were taken side by side, in which the machine's drift cancels out."""
     ratios = [math.log(now / was) for was, now in zip(base, head, strict=True)]
-    return Replicate(median(ratios), server, variance_of_median(ratios), len(ratios) - 1)
+    return Replicate(median(ratios), server, variance_of_median(ratios))
 
 
 def unpaired(base: Sequence[float], head: Sequence[float], server: int) -> Replicate:
@@ -52,6 +63,70 @@ def variance_of_median(values: Sequence[float]) -> float:
     return _scatter(_winsorised(values, trim)) / (kept * (kept - 1)) if kept > 1 else 0.0
 
 
+class Fit(NamedTuple):
+    """An estimate, with its variance and the degrees of freedom of that."""
+
+    centre: float
+    variance: float
+    freedom: int
+
+    def interval(self, risk: float) -> Interval:
+        """Bound the true value, with that chance of being wrong on each side."""
+        margin = student_quantile(self.freedom, risk) * math.sqrt(self.variance) if self.freedom else math.inf
+        return self.centre - margin, self.centre + margin
+
+
+def fit_plain(replicates: Sequence[Replicate]) -> Fit:
+    """Fit independent values in a unit of which nothing is known beforehand."""
+    values, count = [each.centre for each in replicates], len(replicates)
+    return Fit(fmean(values), stdev(values) ** 2 / count if count > 1 else 0.0, count - 1)
+
+
+def fit_times(replicates: Sequence[Replicate]) -> Fit:
+    """Fit log ratios of times by their trimmed mean."""
+    count, trim = len(replicates), len(replicates) // _TRIMMED
+    kept, centres = count - 2 * trim, [each.centre for each in replicates]
+    # Scaled so that their scatter gives the error of a trimmed mean, as Tukey and McLaughlin have it.
+    values = [each * count / kept for each in _winsorised(centres, trim)]
+    centre = fmean(sorted(centres)[trim : count - trim])
+
+    deviation = min(max(abs(centre), _LEAST_DEVIATION), _MOST_DEVIATION)
+    prior = max(deviation**2, fmean(_winsorised([each.variance for each in replicates], trim)))
+    seen = _scatter(values) * kept / (count * (kept - 1)) if kept > 1 else 0.0
+    # A few pairs can agree by chance, so the prior raises their variance. It never lowers it.
+    of_pairs = max(seen, _pooled(seen, kept - 1, prior, _PAIR_WEIGHT)) / count
+    pair_freedom = kept - 1 + _PAIR_WEIGHT * min(1.0, prior / (of_pairs * count))
+
+    by_server = defaultdict(list)
+    for each, value in zip(replicates, values, strict=True):
+        by_server[each.server].append(value)
+    of_servers, server_freedom = _of_servers(list(by_server.values()), of_pairs)
+
+    variance = of_pairs + of_servers
+    freedom = variance**2 / (of_pairs**2 / pair_freedom + of_servers**2 / server_freedom)  # Satterthwaite's.
+    return Fit(centre, variance, max(1, round(freedom)))
+
+
+def _of_servers(groups: Sequence[Sequence[float]], of_pairs: float) -> tuple[float, float]:
+    """Return the servers' part of the mean's variance, given the pairs' part, and its degrees of freedom."""
+    count, others = sum(map(len, groups)), len(groups) - 1
+    concentration = sum((len(each) / count) ** 2 for each in groups)
+    prior = (_SERVER_VARIANCE + _SERVER_SHARE * of_pairs * count) * concentration
+    if not others:
+        return prior, _SERVER_WEIGHT
+    mean, scale = sum(map(sum, groups)) / count, concentration / (1 - concentration)
+    seen = scale * sum(len(each) / count * (fmean(each) - mean) ** 2 for each in groups)
+    by_chance = scale * others * of_pairs
+    # Servers with a few noisy pairs each differ anyway, which says little about the servers.
+    worth = others * max(prior / (prior + by_chance), 1 - by_chance / max(seen, by_chance))
+    variance = max(0.0, _pooled(seen - by_chance, worth, prior, _SERVER_WEIGHT))
+    return variance, others + _SERVER_WEIGHT * prior / max(prior, variance)
+
+
+def _pooled(seen: float, freedom: float, prior: float, weight: int) -> float:
+    return (freedom * seen + weight * prior) / (freedom + weight)
+
+
 def _winsorised(values: Sequence[float], trim: int) -> list[float]:
     ordered = sorted(values)
     low, high = ordered[trim], ordered[-1 - trim]
@@ -61,108 +136,3 @@ def _winsorised(values: Sequence[float], trim: int) -> list[float]:
 def _scatter(values: Sequence[float]) -> float:
     mean = fmean(values)
     return sum([(each - mean) ** 2 for each in values])
-
-
-@dataclass(frozen=True)
-class Noise:
-    """How many times the expected variance a suite's cases typically show, between pairs and between servers."""
-
-    pairs: float = 1.0
-    servers: float = 1.0
-
-    @classmethod
-    def among(cls, cases: Iterable[Sequence[Replicate]]) -> "Noise":
-        found = [Estimate(each, cls()) for each in cases if each]
-        # The ones keep a few cases from deciding it. A calm suite is no reason to expect less.
-        pairs = median([1.0, 1.0, *(each.pair_excess for each in found if each.pair_excess is not None)])
-        servers = median([1.0, 1.0, *(each.server_excess for each in found if each.server_excess is not None)])
-        return cls(max(1.0, pairs), max(1.0, servers))
-
-
-class Estimate:
-    """The mean of a case's pairs, less the `trim` highest and lowest, and its error."""
-
-    def __init__(self, replicates: Sequence[Replicate], noise: Noise, trim: int = 0, *, luck: float = 0.0) -> None:
-        """Some cases' pairs differ however calm their slices are. `luck` is by how much to expect that they may."""
-        count, kept = len(replicates), len(replicates) - 2 * trim
-        centres = [each.centre for each in replicates]
-        self.centre = fmean(sorted(centres)[trim : count - trim])
-        # Scaled so that their scatter gives the error of a trimmed mean, as Tukey and McLaughlin have it.
-        values = [each * count / kept for each in _winsorised(centres, trim)]
-
-        # A few pairs can agree by chance, so their scatter is drawn up towards that of their slices, but never down.
-        expected = noise.pairs * fmean(_winsorised([each.variance for each in replicates], trim))
-        weight = min(_SLICES_WEIGHT, sum(each.freedom for each in replicates) // _SLICES_FOR_EACH)
-        seen = _scatter(values) * kept / (count * (kept - 1)) if kept > 1 else 0.0
-        self.pair_excess = seen / expected if kept > 2 and expected else None
-        drawn = _mixed(seen, kept - 1, expected, weight), _mixed(seen, kept - 1, luck**2, _LUCK_WEIGHT)
-        self.pair_variance = max(seen, expected, *drawn)
-        of_pairs, pair_freedom = self.pair_variance / count, kept - 1 + _LUCK_WEIGHT
-
-        groups = defaultdict(list)
-        for each, value in zip(replicates, values, strict=True):
-            groups[each.server].append(value)
-        between, concentration = len(groups) - 1, sum((len(each) / count) ** 2 for each in groups.values())
-        usual = noise.servers * (_SERVER_VARIANCE + _SERVER_SHARE * self.pair_variance) * concentration
-        apart = sum(len(each) / count * (fmean(each) - fmean(values)) ** 2 for each in groups.values())
-        of_servers, server_freedom, self.server_excess = usual, float(_SERVER_WEIGHT), None
-        if between:
-            scale = concentration / (1 - concentration)
-            seen, by_chance = apart * scale, between * of_pairs * scale
-            self.server_excess = seen / (by_chance + usual)
-            # Servers of a few noisy pairs differ anyway, which says little about the servers.
-            worth = between * max(usual / (usual + by_chance), 1 - by_chance / max(seen, by_chance, _LEAST_VARIANCE))
-            of_servers = max(_LEAST_VARIANCE, _mixed(seen - by_chance, worth, usual, _SERVER_WEIGHT))
-            server_freedom = between + _SERVER_WEIGHT * min(1.0, usual / of_servers)
-        self.server_variance = of_servers / concentration
-
-        self._variance = of_pairs + of_servers
-        doubt = of_pairs**2 / max(1, pair_freedom) + of_servers**2 / server_freedom
-        self._freedom = max(1, round(self._variance**2 / doubt))  # Satterthwaite's.
-
-    def margin(self, risk: float) -> float:
-        """Return the error that is exceeded, on one side, with that chance."""
-        return student_quantile(min(self._freedom, _MOST_FREEDOM), risk) * math.sqrt(self._variance)
-
-
-def _mixed(seen: float, freedom: float, expected: float, weight: int) -> float:
-    return (freedom * seen + weight * expected) / (freedom + weight) if freedom else expected
-
-
-class TimeFit:
-    """The plain mean is sharpest on few pairs, and the trimmed one survives a wild pair. They share the risk."""
-
-    def __init__(self, replicates: Sequence[Replicate], noise: Noise, threshold: float) -> None:
-        trims = sorted({0, len(replicates) // 5})
-        self._estimates = [Estimate(replicates, noise, trim, luck=_LUCK) for trim in trims]
-        self._replicates, self._noise, self._trims = replicates, noise, trims
-        self.robust = self._estimates[-1]
-        self.centre = self.robust.centre
-
-    def interval(self, risk: float, moved: bool = False) -> tuple[float, float]:
-        estimates = self._estimates
-        if moved:
-            estimates = [Estimate(self._replicates, self._noise, trim, luck=_LUCK_IF_MOVED) for trim in self._trims]
-        margins = [(each.centre, each.margin(risk / len(estimates))) for each in estimates]
-        low, high = max(centre - by for centre, by in margins), min(centre + by for centre, by in margins)
-        return min(low, self.centre), max(high, self.centre)
-
-    def is_spent(self, latest: int) -> bool:
-        return latest * self.robust.server_variance >= 2 * self.robust.pair_variance
-
-
-class PlainFit:
-    def __init__(self, replicates: Sequence[Replicate]) -> None:
-        self._values = [each.centre for each in replicates]
-        self.centre = fmean(self._values)
-
-    def interval(self, risk: float, moved: bool = False) -> tuple[float, float]:
-        count = len(self._values)
-        margin = student_quantile(count - 1, risk) * stdev(self._values) / math.sqrt(count) if count > 1 else math.inf
-        return self.centre - margin, self.centre + margin
-
-    def is_spent(self, latest: int) -> bool:
-        return False
-
-
-_LUCK, _LUCK_IF_MOVED = 0.03, 0.05

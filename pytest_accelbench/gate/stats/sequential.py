@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from ...results import Interval, Verdict
-from .model import PlainFit, Replicate, TimeFit
+from .model import Fit, Replicate
 
 #: The chance that a suite of identical code turns red, over all its cases and rounds. The same holds for its having a
 #: case that is called improved.
 FALSE_RED = 0.01
 LEAST_PAIRS = 3
+# A figure that is surely not worse gets this many servers in which to prove that it is better.
 _SERVERS_TO_IMPROVE = 4
-_SERVERS_IF_CLOSE = 3
-_CONFIRM = 0.5
+# After this many pairs, the servers' bias is most of the error.
+_PAIRS_A_SERVER = 6
 
 
 @dataclass(frozen=True)
@@ -54,23 +55,25 @@ class Decision:
     needs_servers: bool = False
 
 
-def decide(replicates: Sequence[Replicate], fit: TimeFit | PlainFit, rule: Rule) -> Decision:
+def decide(replicates: Sequence[Replicate], fit: Fit, rule: Rule) -> Decision:
     """Judge a figure by its pairs so far."""
     estimate, threshold, pairs = fit.centre, rule.threshold, len(replicates)
     servers = len({each.server for each in replicates})
     latest = [each.centre for each in replicates if each.server == replicates[-1].server]
     sure = -math.inf, math.inf
     if abs(estimate) > threshold:
-        sure = fit.interval(rule.risk_of_red(servers), True)
+        sure = fit.interval(rule.risk_of_red(servers))
     is_sure = sure[0] > 0 or sure[1] < 0
     needs_servers = is_sure and servers < rule.least_servers
     if pairs < LEAST_PAIRS:
         return Decision(Verdict.INCONCLUSIVE, estimate, needs_servers=needs_servers and pairs == LEAST_PAIRS - 1)
-    needs_servers |= fit.is_spent(len(latest))
-    if is_sure and servers >= rule.least_servers and math.copysign(1, estimate) * fmean(latest) > threshold * _CONFIRM:
+    needs_servers |= len(latest) >= _PAIRS_A_SERVER
+    # What the forks of one server agree on can be that server's bias, so the latest has to show it too.
+    is_confirmed = math.copysign(1, estimate) * fmean(latest) > threshold / 2
+    if is_sure and is_confirmed and servers >= rule.least_servers:
         return Decision(Verdict.REGRESSED if estimate > 0 else Verdict.IMPROVED, estimate, sure, is_final=True)
     likely = fit.interval(rule.risk_of_green(pairs))
-    if likely[1] <= threshold and (estimate <= threshold / 2 or servers >= _SERVERS_IF_CLOSE):
+    if likely[1] <= threshold:
         may_improve = likely[1] < 0 and estimate < -threshold and servers <= _SERVERS_TO_IMPROVE
         return Decision(Verdict.UNCHANGED, estimate, likely, not may_improve, needs_servers)
     return Decision(Verdict.INCONCLUSIVE, estimate, likely, needs_servers=needs_servers)
