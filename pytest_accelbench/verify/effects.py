@@ -150,7 +150,7 @@ def last_of(calls: int, make_call: Callable[[], Call]) -> Call:
     return make_call()
 
 
-def _values_in(
+def _unpacked(
     root: object, path: str, *, as_object: bool = False, above: tuple[int, ...] = ()
 ) -> Iterator[tuple[str, Any]]:
     """Yield as `values_in` does, and look into dict views and NumPy's arrays of objects, strings and records."""
@@ -159,7 +159,7 @@ def _values_in(
         is_array = numpy and isinstance(leaf, numpy.ndarray) and leaf.dtype.kind not in "biufc"
         if (is_array or isinstance(leaf, MappingView)) and id(leaf) not in above:
             items = leaf.tolist() if is_array else list(leaf)
-            yield from _values_in(items, where, as_object=as_object, above=(*above, id(leaf)))
+            yield from _unpacked(items, where, as_object=as_object, above=(*above, id(leaf)))
         else:
             yield where, leaf
 
@@ -167,7 +167,7 @@ def _values_in(
 def _read_output(output: object, backend: Backend) -> HostValues:
     plain = torch.Tensor | int | float | complex
     found = HostValues(listed={path for path, leaf in leaves(output, "output") if isinstance(leaf, plain)})
-    for path, leaf in _values_in(output, "output"):
+    for path, leaf in _unpacked(output, "output"):
         if isinstance(leaf, torch.Tensor):
             found.arrays[path] = _to_host(leaf, backend)
             if leaf.is_nested:
@@ -184,7 +184,7 @@ def _read_state(
 ) -> HostValues:
     """Read arguments and modules. `trainable` includes trainable parameters, and `grads` includes gradients."""
     found = HostValues()
-    for path, leaf in (each for name, root in roots for each in _values_in(root, name, as_object=True)):
+    for path, leaf in (each for name, root in roots for each in _unpacked(root, name, as_object=True)):
         if not isinstance(leaf, torch.Tensor):
             _add(found, path, leaf)
             continue
