@@ -59,6 +59,6 @@ def test_the_reference_has_every_flag():
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", PAGES[page].read_text()):
         target = PAGES[page].parent / (file or page)
-        assert target.exists()
+        assert target.exists(), file
         headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w-]", "", each.lower().replace(" ", "-")) for each in headings]
