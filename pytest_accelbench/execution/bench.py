@@ -23,9 +23,11 @@ from ..measure.compile.compiler import Compiler
 from ..measure.config import MeasureConfig
 from ..measure.pipeline import Measured, Pipeline
 from ..measure.plan import Stage
+from ..measure.timing.sampling import Coordination
 from ..measure.tracking import plain_text, tracked
 from ..results import Measurement
 from ..state.placing import placed_in_place
+from .budget_sampling import within_budget
 from .context import CaseContext
 
 __tracebackhide__ = True
@@ -219,7 +221,7 @@ class AccelBench:
                 self._compiler(),
                 timer,
                 sampling,
-                context.coordination,
+                self._coordination(),
                 context.deterministic,
                 flops=using("flops"),
                 bytes=using("bytes"),
@@ -236,6 +238,12 @@ class AccelBench:
             profile_stem=self._profile_stem,
             owned=self._built,
         )
+
+    def _coordination(self) -> Coordination:
+        coordination, limits = self._context.coordination, markers.read(self._node).budget
+        if not limits or Stage.BUDGET not in self._context.plan:
+            return coordination
+        return replace(coordination, sampler=within_budget(coordination.sampler, limits))
 
     def _compiler(self) -> Compiler:
         compiler = self._context.compiler
