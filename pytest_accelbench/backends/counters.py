@@ -17,7 +17,7 @@ Kind = Literal[
     "entered",  # Calls of a function that torch.compile wrapped, by function.
     "broken",  # The graph breaks that compiling it has shown, by function. "" is for those of no known function.
     "abandoned",  # How often Dynamo gave up on it, likewise.
-    "run",  # Graph executions: "all", and "unknown" for those whose program could not be read.
+    "run",  # Graph executions: "all", and "unknown" for those whose collectives could not be counted.
     "program",  # Executions, by the graph's hash.
     "compiled",  # Compiles, by the graph's hash.
     "fallback",  # By operator.
@@ -48,6 +48,13 @@ class Meter:
 
     def compiles(self) -> int:
         """Return a number that grows with every compile. It is read after each sample, so it is cheap."""
+        return 0
+
+    def embedded(self) -> int:
+        """Return a number that grows whenever a ready-made computation, such as a loop, is put into a graph.
+
+        torch's dispatcher sees that computation's operators once or never, however often they run.
+        """
         return 0
 
     def knows(self, name: str) -> bool:

@@ -137,7 +137,8 @@ class Span:
             raise AccelError(
                 f"collectives: the program of {moved['run', 'unknown']} of {moved['run', 'all']} executed graphs is "
                 "not known. That happens when XLA starts before the plugin has set it up (pass --accel=xla or "
-                "--accel=tpu), and for graphs loaded from a persistent cache."
+                "--accel=tpu), for graphs loaded from a persistent cache, and where a collective is in a branch, or in "
+                "a loop whose length the compiler does not know."
             )
         if "run" in self._backend.meter.answers and not moved["run", "all"]:
             raise AccelError("collectives: no graph was executed. Keep the result, or XLA never computes it.")

@@ -118,6 +118,7 @@ class XlaBackend(Backend):
                 raise AccelError(f"torch_xla cannot be imported ({error}). Reinstall it: {_INSTALL}") from None
             self._runtime = runtime
             runtime.start()
+            self._stack.enter_context(runtime.precision_in_graph_hashes())
             yield
 
     @contextmanager

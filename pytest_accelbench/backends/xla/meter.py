@@ -36,12 +36,13 @@ class XlaMeter(Meter):
         self._totals = Counters()
         self._last = _live()
         self._hidden = False
+        self._embedded = 0
         self._hidden_moves = Counters()
         self._programs.poll(compiled=False)
 
     @contextmanager
     def installed(self) -> Iterator[None]:
-        with runtime.intercepted(clearing=self._clearing, probing=self._probing):
+        with runtime.intercepted(clearing=self._clearing, probing=self._probing, embedding=self._embedding):
             yield
 
     def restart(self) -> None:
@@ -71,6 +72,9 @@ class XlaMeter(Meter):
 
     def compiles(self) -> int:
         return runtime.compile_attempts()
+
+    def embedded(self) -> int:
+        return self._embedded
 
     def names(self) -> set[str]:
         return {*KNOWN, *self._seen}
@@ -116,6 +120,11 @@ class XlaMeter(Meter):
             if (collectives := self._programs.by_hash[graph].collectives) is not None:
                 self._totals["run", "known"] += 1
                 self._totals.update({("collective", kind): count for kind, count in collectives.items()})
+
+    @contextmanager
+    def _embedding(self) -> Iterator[None]:
+        self._embedded += 1
+        yield
 
     @contextmanager
     def _clearing(self) -> Iterator[None]:

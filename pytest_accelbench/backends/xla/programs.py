@@ -12,19 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from .collectives import collectives_in
 from .memory import allocated_by
 
-_COLLECTIVE = re.compile(
-    r"[\])}] (all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute|collective-broadcast)"
-    r"(?:-start)?\("
-)
 _FRAME = re.compile(r"^  (\S+) \((.+):(\d+)\)$", re.MULTILINE)
 _LIBRARY = re.compile(r"/(torch|torch_xla|_pytest|pluggy|pytest_accelbench(?!/suite))/|contextlib|^<")
-
-
-def collectives_in(hlo: str) -> Counter[str]:
-    kinds = (name.replace("collective-broadcast", "broadcast") for name in _COLLECTIVE.findall(hlo))
-    return Counter(kind.replace("-", "_") for kind in kinds)
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """Calls into torch_xla, and every private name of it that the plugin uses."""
 
+import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
@@ -15,6 +16,7 @@ from ..._util import patching
 
 _XLAC = torch_xla._XLAC
 _MARK = "AccelbenchMark"
+_MESH = "XLA_AUTO_SPMD_MESH"
 metrics_report: Callable[[], str] = met.metrics_report
 fallback_operators: Callable[[], list[str]] = met.executed_fallback_ops
 device_count: Callable[[], int] = xr.global_runtime_device_count
@@ -83,6 +85,24 @@ def matmul_precision(level: str) -> Iterator[None]:
         _XLAC._xla_set_mat_mul_precision(before)
 
 
+@contextmanager
+def precision_in_graph_hashes() -> Iterator[None]:
+    """Give each matmul precision programs of its own. XLA's cache ignores it, and would serve another's program.
+
+    The hash does cover the text of a variable that gives the shape of auto-sharding's mesh. So each precision spells
+    the same shape with another number of spaces.
+    """
+    original, given = _XLAC._xla_set_mat_mul_precision, os.environ.get(_MESH)
+
+    def set_precision(level: str) -> None:
+        original(level)
+        mesh = given if level == "default" else (given or f"{device_count()},1") + " " * len(level)
+        os.environ[_MESH] = mesh or ""
+
+    with patching.environment({_MESH: given}), patching.attribute(_XLAC, "_xla_set_mat_mul_precision", set_precision):
+        yield
+
+
 def process_group_backend() -> str:
     import torch_xla.distributed.xla_backend  # noqa: F401
 
@@ -128,8 +148,11 @@ Around = Callable[[], AbstractContextManager[Any]]
 
 
 @contextmanager
-def intercepted(*, clearing: Around, probing: Around) -> Iterator[None]:
-    """Run inside `clearing` whatever clears counters, and inside `probing` the `openxla` bridge's dry runs."""
+def intercepted(*, clearing: Around, probing: Around, embedding: Around) -> Iterator[None]:
+    """Run inside `clearing` whatever clears counters, and inside `probing` the `openxla` bridge's dry runs.
+
+    `embedding` is for whatever puts a ready-made computation into a graph, as `scan` and `while_loop` do.
+    """
 
     def wrapped(function: Callable[..., Any], around: Around) -> Callable[..., Any]:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -141,6 +164,7 @@ def intercepted(*, clearing: Around, probing: Around) -> Iterator[None]:
     targets = (
         (_XLAC, "_clear_xla_counters", clearing),
         (_XLAC, "_clear_xla_metrics", clearing),
+        (_XLAC, "_xla_user_computation", embedding),
         (_XLAC, "_xla_warm_up_cache", probing),
         (dynamo_bridge.UnsupportedNodesCollector, "run", probing),
         (dynamo_bridge.InputCollector, "run", probing),
