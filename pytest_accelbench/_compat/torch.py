@@ -93,10 +93,19 @@ _MATMUL_FLAGS = {
 }
 
 
+@contextmanager
+def older_tf32_switches() -> Iterator[None]:
+    """Silence torch 2.9, which warns of those switches at their first use in a process, and only then."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", UserWarning)
+        yield
+
+
 def unusual_matmul_flags() -> dict[str, object]:
     """Return the flags of that kind which are not at their defaults."""
     found: dict[str, object] = {}
-    with suppress(RuntimeError):  # The older switches cannot be read once only the newer have been set.
+    # The older switches cannot be read once only the newer have been set.
+    with suppress(RuntimeError), older_tf32_switches():
         if (precision := torch.get_float32_matmul_precision()) != "highest":
             found["float32_matmul_precision"] = precision
     for path, defaults in _MATMUL_FLAGS.items():

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from typing_extensions import Self
 
-from .._compat.torch import accelerator_type, fp32_precisions_restored
+from .._compat.torch import accelerator_type, fp32_precisions_restored, older_tf32_switches
 from .._util import shortages
 from .._util.host import host_cache_size
 from ..errors import AccelError, Unsupported
@@ -204,7 +204,7 @@ class Backend:
         # torch keeps this setting twice. The older switch overwrites the newer, and cannot be read once a
         # program has used only the newer, in which case it still has its default.
         older = "highest"
-        with suppress(RuntimeError):
+        with suppress(RuntimeError), older_tf32_switches():
             older = torch.get_float32_matmul_precision()
         with fp32_precisions_restored("cuda.matmul", "mkldnn.matmul"):
             torch.set_float32_matmul_precision("high" if tf32 else "highest")
@@ -233,7 +233,10 @@ class Backend:
         return isinstance(error, torch.OutOfMemoryError) or shortages.is_out_of_memory(error)
 
     def peak_memory(self, work: Work) -> int | None:
-        """Return how far one call raises the memory in use above its level at the start."""
+        """Return how far one call raises the memory in use above its level at the start.
+
+        If that is not known, return `None`, or raise `Unsupported` to say why.
+        """
         reset = self._capability("reset_peak_memory_stats")
         level, peak = self._capability("memory_allocated"), self._capability("max_memory_allocated")
         if not (reset and level and peak):

@@ -4,15 +4,13 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import accumulate
 from pathlib import Path
 
 import torch
 
+from . import host_memory
 from .base import Backend
-from .work import Work, profiling
-
-_CALL = "accelbench call"
+from .work import Work
 
 
 @cache
@@ -46,13 +44,4 @@ class CpuBackend(Backend):
         return processor_name()
 
     def peak_memory(self, work: Work) -> int | None:
-        # The profiler reports a free only if it saw the allocation, so it has to see the preparation too.
-        with work.context(), profiling(profile_memory=True) as profile:
-            if work.prepare:
-                work.prepare()
-            with torch.autograd.profiler.record_function(_CALL):
-                work.run()
-        events = sorted(profile.kineto_results.events(), key=lambda event: event.start_ns())
-        start = next(event.start_ns() for event in events if event.name() == _CALL)
-        changes = (event.nbytes() for event in events if event.name() == "[memory]" and event.start_ns() >= start)
-        return max(accumulate(changes, initial=0))
+        return host_memory.peak_memory(work)

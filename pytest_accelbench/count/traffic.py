@@ -14,11 +14,14 @@ from ..backends.work import Work
 from ..call.step import Step
 from ..state.objects import tensor_paths, tensors_held_by
 from ..state.tensors import address_of
-from .operators import NO_ARITHMETIC, memory_of, tensors_among
+from .flops import NO_ARITHMETIC
+from .operators import memory_of, tensors_among
+
+_NEGLIGIBLE_SHARE = 0.05
 
 
 def least_bytes(step: Step, work: Work) -> int | None:
-    """Make one eager call. An input or parameter counts whole, unless the call is seen to read only part of it."""
+    """Make one eager call, and return its bytes if they are known. Of an input, only the parts that are read count."""
     backward_alone = step.mode.name == "bwd"
     with work.context(), force_eager():
         if work.prepare and not backward_alone:
@@ -36,7 +39,9 @@ def least_bytes(step: Step, work: Work) -> int | None:
         returned += [tensor.grad for tensor in returned if tensor.is_leaf and tensor.grad is not None]
     step.drop_results()
     new = _by_memory([tensor for tensor in map(as_spied, returned) if not reads.is_given(tensor)])
-    return None if reads.has_packed_weights else reads.total() + sum(new.values())
+    total = reads.total() + sum(new.values())
+    # An input that no operator reads may be unused, as an idle expert is, or be read by a kernel that is no operator.
+    return None if reads.has_packed_weights or reads.unread() > _NEGLIGIBLE_SHARE * total else total
 
 
 class _Reads:
@@ -83,9 +88,11 @@ class _Reads:
                 self._parts[root][_part(tensor)] = _size(tensor)
 
     def total(self) -> int:
-        read = {root: sum(self._parts[root].values()) for root in (*self._sizes, *self._found)}
-        given = sum(min(size, read[root] or size) for root, size in self._sizes.items())
-        return given + sum(min(size, read[root]) for root, size in self._found.items())
+        return sum(min(size, sum(self._parts[root].values())) for root, size in (self._sizes | self._found).items())
+
+    def unread(self) -> int:
+        """Return the size of the arguments and parameters that no operator has read."""
+        return sum(size for root, size in self._sizes.items() if not self._parts[root])
 
 
 def _indexed_part(operator: Any, args: Any, results: Iterable[torch.Tensor]) -> int | None:

@@ -1,15 +1,19 @@
 """Read every figure that needs no timer from a warm call. Each figure has one meter in `METERS`."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from ..backends.counters import Kind
 from ..count.operators import OperatorCounter
-from ..errors import AccelError
+from ..count.precision import uncast_work
+from ..errors import AccelError, Unsupported
 from .compile.warmup import Warm
-from .figures import FIGURES
+from .figures import FIGURES, Figure
 from .implementation import Implementation
 from .steadiness import idle_call
+from .timing.sampling import Coordination
 
 __tracebackhide__ = True
 
@@ -44,7 +48,8 @@ def _flops(call: SteadyCall) -> int | None:
     return call.operators.flops if declared is None else declared
 
 
-#: By the name of the figure's row in `FIGURES`. A meter returns `None` for a figure that cannot be known.
+#: By the name of the figure's row in `FIGURES`. For a figure that cannot be known, a meter returns `None`, or raises
+#: `Unsupported` to say why.
 METERS: dict[str, Callable[[SteadyCall], float | None]] = {
     "peak_memory": _peak_memory,
     "compile_time": _compile_time,
@@ -70,17 +75,49 @@ def read_meters(implementation: Implementation, warm: Warm) -> None:
             f"The call executed nothing on {backend.id}, so its time would be that of tracing. "
             "Return what it computes: a result that is dropped is never computed."
         )
+    _check_precision(implementation, operators)
     call = SteadyCall(implementation, warm, operators)
     for figure in FIGURES:
-        if meter := METERS.get(figure.name):
-            implementation.measurement = figure.with_value(implementation.measurement, meter(call))
+        if figure.name in METERS:
+            value = _worst_of_the_ranks(_read(figure, call), config.coordination)
+            implementation.measurement = figure.with_value(implementation.measurement, value)
 
     if warm.was_cached:
         implementation.measurement = implementation.measurement.with_flag("compile cached")
-    precision = config.mode.precision
-    if precision.cast_dtype and operators.dtypes and precision.cast_dtype not in operators.dtypes:
-        names = " and ".join(sorted(str(dtype).removeprefix("torch.") for dtype in operators.dtypes))
-        implementation.flag("not cast", f"it ran in {names}, not {precision.name}; tensors in a closure are not cast")
     is_plain_forward = not (backend.lazy or config.mode.backward or warm.compilers or config.coordination.slowest)
     if operators.ops == 0 and is_plain_forward:
         implementation.flag("idle", idle_call(implementation.step, implementation.measurement.output))
+
+
+def _read(figure: Figure, call: SteadyCall) -> float | None:
+    try:
+        return METERS[figure.name](call)
+    except Unsupported as error:
+        note = f"its {figure.name} is not known, since {error}"
+        call.implementation.measurement = call.implementation.measurement.with_note(note)
+        return None
+
+
+def _worst_of_the_ranks(value: float | None, coordination: Coordination) -> float | None:
+    """Every metered figure is better when lower. One that any rank does not know is not known."""
+    worst = coordination.agree(math.inf if value is None else value)
+    return None if value is None or worst == math.inf else type(value)(worst)
+
+
+def _check_precision(implementation: Implementation, operators: OperatorCounter) -> None:
+    """Fail if tensors that were not cast would make the row's precision untrue."""
+    mode, agree = implementation.config.mode, implementation.config.coordination.agree
+    dtype, name = mode.precision.cast_dtype, mode.precision.name
+    if dtype is None or agree(operators.ops is None) or not agree(bool(operators.dtypes - {dtype})):
+        return
+    with mode.backend.meter.unseen():
+        finding = uncast_work(implementation.step, dtype, partial(implementation.work, eager=True))
+        implementation.step.drop_results()
+        mode.backend.wait()
+    if agree(finding is not None):
+        raise AccelError(
+            f"This case's precision is {name}, but the call does {finding or 'work in another dtype on another rank'}. "
+            "Only what the function and its arguments hold is cast, and not a closure, a global or a tensor that the "
+            "call makes.\nPass such tensors and modules as arguments, or make them in `precision.dtype`. To measure "
+            'the call in the dtypes that it has, add @pytest.mark.accel(precision="keep").'
+        )

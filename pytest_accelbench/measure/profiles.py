@@ -2,37 +2,31 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-import torch
 from torch.profiler import DeviceType
 
 from ..backends.base import Backend
-from ..backends.work import Work, profiling
-
-_OUTSIDE = "(outside operators)"
+from ..backends.profiler import CALL, profile_of
+from ..backends.work import Work
+from ..errors import Unsupported
 
 
 def _profiled(work: Work, backend: Backend, **options: Any) -> Any:
     device = None if backend.on_host or backend.lazy else backend.device_type
-    with work.context():
-        backend.wait(work.prepare and work.prepare())
-        with (
-            profiling(use_device=device, **options) as profile,
-            torch.autograd.profiler.record_function(_OUTSIDE),
-        ):
-            backend.wait(work.run())
-    return profile
+    return profile_of(work, backend.wait, use_device=device, **options)
 
 
 def operator_times(work: Work, backend: Backend, calls: int) -> dict[str, float]:
     """Return each operator's own seconds in one call: on the device if the profiler sees it, else on the host."""
     times = defaultdict(list)
     for _ in range(calls):
-        for name, microseconds in own_times(_profiled(work, backend).function_events).items():
-            times[name].append(microseconds / 1e6)
+        with suppress(Unsupported):
+            for name, microseconds in own_times(_profiled(work, backend).function_events).items():
+                times[name].append(microseconds / 1e6)
     return {name: median(seconds) for name, seconds in times.items()}
 
 
@@ -55,7 +49,7 @@ def own_times(events: Sequence[Any]) -> dict[str, float]:
     latest_first = sorted(on_host, key=lambda each: each.time_range.start, reverse=True)
     for each in {each.id: each for each in latest_first if each.kernels}.values():
         for kernel in each.kernels:
-            if each.name != _OUTSIDE and kernel.name in kernels:
+            if each.name != CALL and kernel.name in kernels:
                 times[each.name] += kernel.duration
                 times[kernel.name] -= kernel.duration
     return {name: microseconds for name, microseconds in times.items() if round(microseconds, 3) > 0}
@@ -63,8 +57,13 @@ def own_times(events: Sequence[Any]) -> dict[str, float]:
 
 def write_profile(work: Work, backend: Backend, stem: Path) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
-    profile = _profiled(work, backend, record_shapes=True)
-    profile.export_chrome_trace(f"{stem}.trace.json")
-    column = "self_cpu_time_total" if profile.use_device is None else "self_device_time_total"
-    Path(f"{stem}.ops.txt").write_text(profile.key_averages().table(sort_by=column, row_limit=-1))
+    try:
+        profile = _profiled(work, backend, record_shapes=True)
+    except Unsupported as error:
+        table = f"There is no profile, since {error}.\n"
+    else:
+        profile.export_chrome_trace(f"{stem}.trace.json")
+        column = "self_cpu_time_total" if profile.use_device is None else "self_device_time_total"
+        table = profile.key_averages().table(sort_by=column, row_limit=-1)
+    Path(f"{stem}.ops.txt").write_text(table)
     backend.dump(work, stem)

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ..._compat.torch import fp32_precisions_restored
+from ..._compat.torch import fp32_precisions_restored, older_tf32_switches
 from ..base import Backend
 from ..work import Clock, Timer, Work
 from . import nvidia_smi, nvml
@@ -58,7 +58,7 @@ class CudaBackend(Backend):
     def float32_matmuls(self, *, tf32: bool) -> Iterator[None]:
         cudnn: Any = torch.backends.cudnn  # Convolutions have a switch of their own, which is on by default.
         older = True
-        with suppress(RuntimeError):
+        with suppress(RuntimeError), older_tf32_switches():
             older = cudnn.allow_tf32
         with fp32_precisions_restored("cudnn.conv", "cudnn.rnn"), super().float32_matmuls(tf32=tf32):
             cudnn.allow_tf32 = tf32

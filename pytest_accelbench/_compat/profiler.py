@@ -1,0 +1,44 @@
+"""The private names of torch's profiler. tests/test_private_names.py watches them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+import torch.autograd.profiler_legacy
+
+from .._util import patching
+
+#: Each of torch's profilers starts with one of these.
+STARTS = (
+    (torch.autograd.profiler, "_prepare_profiler"),
+    (torch.autograd.profiler, "_run_on_profiler_start"),
+    (torch.autograd.profiler_legacy, "_enable_profiler_legacy"),
+)
+
+
+def is_profiling() -> bool:
+    # The second is for a profiler that another thread has started, or that follows every thread.
+    return bool(torch._C._autograd._profiler_enabled() or torch.autograd.profiler._is_profiler_enabled)
+
+
+@contextmanager
+def before_a_profiler_starts(action: Callable[[], None]) -> Iterator[None]:
+    def start(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        action()
+        return original(*args, **kwargs)
+
+    with ExitStack() as stack:
+        for module, name in STARTS:
+            stack.enter_context(patching.attribute(module, name, partial(start, getattr(module, name))))
+        yield
+
+
+def all_threads_options() -> dict[str, Any] | None:
+    """Return the options that have the profiler list every thread's operators, if torch has them. It sees no memory."""
+    config: Any = torch._C._profiler._ExperimentalConfig
+    try:
+        return {"experimental_config": config(profile_all_threads=True)}
+    except TypeError:  # As in torch 2.6.
+        return None
