@@ -1,15 +1,20 @@
 """The two ends of a backward pass: the upstream gradients that it starts from, and the leaves that it writes to."""
 
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from .._compat.torch import stored_values
+from .._util import patching
 from ..backends.base import Backend
 from ..errors import AccelError
 from ..state.inputs import Inputs
-from ..state.objects import modules_in, walk
+from ..state.objects import listed_tensors, modules_in, walk
+from ..state.tensors import is_leaf
 
 __tracebackhide__ = True
 
@@ -104,6 +109,7 @@ class GradientLeaves:
         self.cleared: list[torch.Tensor] = []
         #: By id, each leaf that is not an input, with the gradient that the user left on it.
         self._user_grads: dict[int, tuple[torch.Tensor, torch.Tensor | None]] = {}
+        self._knows_nested = False
 
     def discover(self, roots: Iterable[torch.Tensor], inputs: Iterable[torch.Tensor]) -> None:
         """Find the leaves of the autograd graph under `roots`, and save their gradients. Call it before backward."""
@@ -111,6 +117,36 @@ class GradientLeaves:
         for leaf in (*self.parameters.values(), *_graph_leaves(roots)):
             if id(leaf) not in input_ids:
                 self._user_grads.setdefault(id(leaf), (leaf, leaf.grad))
+        self._name_captured()
+
+    @contextmanager
+    def discovering_nested(self, inputs: Iterable[torch.Tensor]) -> Iterator[None]:
+        """Find the leaves of backward passes that the first one starts, as re-entrant checkpointing does.
+
+        Their graphs do not exist until then. The leaves that are made for such a pass end with it, and are left out.
+        """
+        if self._knows_nested:
+            yield
+            return
+        self._knows_nested = True
+        backward, known = torch.autograd.backward, {*map(id, inputs), *self._user_grads}
+        found = WeakIdKeyDictionary()
+
+        @functools.wraps(backward)
+        def nested(tensors: Any, *args: Any, **kwargs: Any) -> None:
+            for leaf in _graph_leaves(listed_tensors(tensors)):
+                if id(leaf) not in known and leaf not in found:
+                    found[leaf], leaf.grad = leaf.grad, None
+            backward(tensors, *args, **kwargs)
+
+        try:
+            with patching.attribute(torch.autograd, "backward", nested):
+                yield
+        finally:
+            self._user_grads.update((id(leaf), (leaf, grad)) for leaf, grad in found.items())
+            self._name_captured()
+
+    def _name_captured(self) -> None:
         declared = set(map(id, self._declared.values()))
         captured = [leaf for leaf, _ in self._user_grads.values() if id(leaf) not in declared]
         self.parameters = self._declared | {f"captured[{position}]": leaf for position, leaf in enumerate(captured)}
@@ -133,7 +169,7 @@ def _named_parameters(fn: Callable[..., Any], inputs: Inputs) -> dict[str, torch
         for name, parameter in module.named_parameters(path.removeprefix(".")):
             by_identity.setdefault(id(parameter), (name, parameter))
     for node in walk(fn):  # Weights that are plain tensors, or whose owner is not a module.
-        if isinstance(node.value, torch.Tensor) and node.value.requires_grad and node.value.is_leaf:
+        if isinstance(node.value, torch.Tensor) and node.value.requires_grad and is_leaf(node.value):
             by_identity.setdefault(id(node.value), (node.path.removeprefix("."), node.value))
     return dict(by_identity.values())
 

@@ -9,6 +9,7 @@ from typing_extensions import Self
 from .._compat.torch import unusual_matmul_flags
 from ..backends.base import Backend
 from ..state.placing import Placer
+from .autocast import xla_attention_autocast
 
 T = TypeVar("T")
 
@@ -75,6 +76,8 @@ class Precision:
     def matmul_flags(self) -> AbstractContextManager[Any]:
         if self.name in ("fp32", "tf32"):
             return self._backend.float32_matmuls(tf32=self.name == "tf32")
+        if self.autocasts and self._backend.device_type == "xla":
+            return xla_attention_autocast()
         return nullcontext()
 
     def __enter__(self) -> Self:

@@ -1,6 +1,7 @@
 """Run a function on its inputs in a mode: once with its results kept, or as the work that a timer repeats."""
 
 import inspect
+import traceback
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -26,6 +27,16 @@ Upstream = Mapping[str, int]
 
 # Autograd raises a plain RuntimeError for an in-place write to a leaf, so only torch's text identifies it.
 _LEAF_WRITE_ERROR = "leaf Variable that requires grad is being"
+
+
+def _lacks_a_graph(error: BaseException) -> bool:
+    """Tell whether the error comes from differentiating a tensor that has no autograd graph."""
+    entries = inspect.unwrap(torch.autograd.backward).__code__, inspect.unwrap(torch.autograd.grad).__code__
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for frame in (frame for frame in frames if frame.f_code in entries):
+        roots = listed_tensors((frame.f_locals.get("tensors"), frame.f_locals.get("outputs")))
+        return not all(root.requires_grad for root in roots)
+    return False
 
 
 @dataclass(frozen=True)
@@ -155,6 +166,11 @@ class Step:
                     return self._resolver(output)
             return output
         except RuntimeError as error:
+            if not torch.is_grad_enabled() and _lacks_a_graph(error):
+                raise AccelError(
+                    "The call runs backward itself, and `fwd` runs without autograd. Mark the test "
+                    "@pytest.mark.accel(grad=True), or leave backward to the plugin with the fwd_bwd marker."
+                ) from error
             if self.inputs.writes_leaves or _LEAF_WRITE_ERROR not in str(error):
                 raise
         self.rewinder.restore()
@@ -175,7 +191,8 @@ class Step:
         self._leaves.clear_grads()
         if self.mode.name == "bwd":
             backend.wait(roots)
-        torch.autograd.backward(roots, root_grads)
+        with self._leaves.discovering_nested(inputs.values()):
+            torch.autograd.backward(roots, root_grads)
         named = {**self.parameters, **{name: leaf for name, leaf in inputs.items() if leaf.requires_grad}}
         grads: dict[str, torch.Tensor] = {name: leaf.grad for name, leaf in named.items() if leaf.grad is not None}
         self._wait_before_copying(grads)

@@ -19,6 +19,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from .._compat.torch import is_wrapper_subclass
+from .tensors import is_leaf
 
 #: Plain values, which hold no other object.
 ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None)})
@@ -99,7 +100,7 @@ def _is_opaque(kind: type) -> bool:
 def _read_tensor(tensor: torch.Tensor) -> Contents:
     # The attributes of a wrapper subclass, such as DTensor, are its implementation.
     attributes = {} if is_wrapper_subclass(tensor) else dict(vars(tensor))
-    if tensor.is_leaf:
+    if is_leaf(tensor):
         attributes["grad"] = tensor.grad
     return Contents(None, [], attributes)
 

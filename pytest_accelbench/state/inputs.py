@@ -10,7 +10,7 @@ import torch
 from ..errors import AccelError
 from .copying import replacing
 from .objects import Node, listed_tensors, tensor_paths, walk
-from .tensors import address_of, alias_of, leaf_like
+from .tensors import address_of, alias_of, is_leaf, leaf_like
 
 __tracebackhide__ = True
 
@@ -78,7 +78,7 @@ class Inputs:
         excluded = self._weights | {
             id(each.value) for each in walk(owners) if isinstance(each.value, torch.nn.Parameter)
         }
-        excluded |= {id(tensor.grad) for tensor in tensors if tensor.is_leaf}
+        excluded |= {id(tensor.grad) for tensor in tensors if is_leaf(tensor)}
         wanted = _differentiated(placed, tensors) if self._differentiate else set()
         sources = [tensor for tensor in tensors if id(tensor) not in excluded]
         aliases = {

@@ -50,6 +50,8 @@ class Placer:
             for node in nodes
             if isinstance(node.value, torch.Tensor)
         }
+        if self._device and self._device.type != "meta":
+            _refuse_meta(nodes, self._device)
         counters = _step_counters(nodes)
         convert = Converter(tensors.values(), self._device, self._dtype, lazy=self._lazy)
         for identity, tensor in tensors.items():
@@ -100,7 +102,7 @@ class Placer:
         # ScriptModule and DDP also keep their parameters in C++, so they are copied through their own protocols.
         for module in (node.value for node in nodes if id(node.value) in chosen):
             if isinstance(module, torch.jit.ScriptModule) and id(module) not in self._replacements:
-                twin = copy.deepcopy(module)
+                twin = _copy_of_script(module)
                 _move_state(twin, self._device, self._dtype, lazy=self._lazy)
                 pairs = zip(
                     (*module.modules(), *parameters_and_buffers(module)),
@@ -117,10 +119,26 @@ class Placer:
         return placed
 
 
+def _copy_of_script(module: torch.jit.ScriptModule) -> torch.jit.ScriptModule:
+    with torch.no_grad():  # Otherwise the copy's parameters are not leaves, and their gradients go to the original's.
+        twin = copy.deepcopy(module)
+    for old, new in zip(module.parameters(), twin.parameters(), strict=True):
+        new.requires_grad_(old.requires_grad)
+    return twin
+
+
 def _refuse_lazy_parameters(nodes: list[Node]) -> None:
     for module in (node.value for node in nodes if is_module(node.value)):
         if any(map(torch.nn.parameter.is_lazy, (*module.parameters(False), *module.buffers(False)))):
             raise AccelError(f"{type(module).__name__} has lazy parameters. Call it once before measuring it.")
+
+
+def _refuse_meta(nodes: list[Node], device: torch.device) -> None:
+    if any(isinstance(node.value, torch.Tensor) and node.value.is_meta for node in nodes):
+        raise AccelError(
+            f"An argument or a module has a tensor on the meta device, which has no values to move to {device.type}. "
+            "Make it on a real device, or give a module memory with to_empty() and initialise it."
+        )
 
 
 def _step_counters(nodes: list[Node]) -> set[int]:

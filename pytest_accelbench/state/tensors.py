@@ -28,6 +28,21 @@ def address_of(tensor: torch.Tensor) -> int | None:
     return None
 
 
+def is_leaf(tensor: torch.Tensor) -> bool:
+    with suppress(RuntimeError):  # Autograd refuses to answer for a view whose base was written, such as FSDP leaves.
+        return tensor.is_leaf
+    return False
+
+
+def has_no_data(tensor: torch.Tensor) -> bool:
+    """Tell whether a tensor is a meta or a fake one. A fake tensor names a real device, but its storage does not."""
+    if inner := inner_tensors(tensor):
+        return any(map(has_no_data, inner.values()))
+    with suppress(RuntimeError):  # A sparse or a lazy tensor has no storage.
+        return tensor.is_meta or tensor.untyped_storage().device.type == "meta"
+    return False
+
+
 def writable(tensor: torch.Tensor) -> torch.Tensor:
     """Return a plain view that can be written to. Expanded dimensions, which refuse writes, get size 1."""
     if address_of(tensor) is None:
