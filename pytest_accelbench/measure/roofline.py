@@ -100,9 +100,13 @@ def with_roofline(implementation: Implementation) -> Measurement:
         measurement = dataclasses.replace(measurement, peak_gbps=peak.amount / seconds / 1e9)
     if share > _PLAUSIBLE and peak is memory and size < (_CACHES * cache if cache else peak.amount):
         return measurement.with_flag("in cache")  # In part, or in a cache whose size is not known.
-    measurement = dataclasses.replace(measurement, share_of_peak=share, share_of_peak_interval=(low, high))
-    is_over = low > 1 and share > (_PLAUSIBLE_READING if peak is memory else _PLAUSIBLE)
-    return measurement.with_flag("over peak") if is_over else measurement
+    if low > 1 and share > (_PLAUSIBLE_READING if peak is memory else _PLAUSIBLE):
+        name = "bytes" if peak is memory else "flops"
+        return measurement.with_flag("over peak").with_note(
+            f"it has no roofline, since its {name} would put it at {share:.0%} of the peak; declare using({name}=) "
+            "with the work that it really does"
+        )
+    return dataclasses.replace(measurement, share_of_peak=share, share_of_peak_interval=(low, high))
 
 
 def _timer_for(make: Callable[[], Kernel], config: MeasureConfig) -> Timer:

@@ -61,8 +61,8 @@ def test_a_case_gets_its_share_of_the_limit_that_binds_it(bench, fn, seconds, sh
     assert placing(bench(taking(seconds, fn), *map(torch.ones, shapes))) == expected
 
 
-def test_overstated_flops_are_flagged(bench):
-    assert placing(bench.using(flops=3e8)(taking(1e-3, torch.neg), torch.ones(4))) == (3, "compute", ("over peak",))
+def test_overstated_flops_get_no_share(bench):
+    assert placing(bench.using(flops=3e8)(taking(1e-3, torch.neg), torch.ones(4))) == (None, "compute", ("over peak",))
 
 
 @pytest.mark.accel(precision="amp_bf16")
