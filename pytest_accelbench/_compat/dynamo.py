@@ -144,6 +144,11 @@ def adopt_compiled_wrapper(copy: Any, original: Any) -> None:
         copy._torchdynamo_wrapper_id = id(copy)
 
 
+def is_dynamo_mark(attribute: str) -> bool:
+    """Tell whether an attribute is one that Dynamo sets on the tensors and modules that it traces."""
+    return attribute.startswith("_dynamo_")
+
+
 def compiled_code_of(function: Any) -> Any:
     """Return the code of the user's that a listener's function stands for, or else the function's type."""
     function = inspect.unwrap(function)

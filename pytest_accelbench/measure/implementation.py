@@ -22,9 +22,12 @@ from ..verify.checks import Check
 from ..verify.effects import observe
 from ..verify.reference import SEED
 from .compile.compiler import wrap
+from .compile.counters import check_counters
 from .compile.warmup import Compiled, Warm, WarmUp
 from .config import MeasureConfig
+from .fake import FakeWork
 from .figures import FIGURES
+from .lazy_state import keep_lazy_state
 from .profiles import operator_times
 from .stopwatch import Stopwatch
 from .timing.sampling import CallInfo
@@ -51,6 +54,8 @@ class Implementation:
         self.config = config
         self.measurement = Measurement()
         self.checks: list[Check] = []
+        #: Whether fake and meta tensors are refused.
+        self.needs_real_tensors = True
         #: The compiler that the row shows: the case's, or the one that the test applied itself.
         self.compiler = config.compiler.name
         self.inputs = signature(placed)
@@ -82,7 +87,7 @@ class Implementation:
 
         def call() -> Call:
             self._warm_up = WarmUp(self.recorder, self.config.compiler.name, self.config.coordination)
-            self._warm_up.call(lambda: calls.append(step.call(optimize=True)))
+            self._warm_up.first(lambda: calls.append(step.call(optimize=True)))
             return calls[0]
 
         backend.wait((step.inputs.leaves, step.parameters))  # Placing is not part of the call.
@@ -100,7 +105,11 @@ class Implementation:
 
     def warm(self, earlier: Compiled) -> Warm:
         """Call until nothing compiles any more. `earlier` is what the other implementations have compiled."""
+        agree = self.config.coordination.agree
+        keep_lazy_state(self.step, partial(self.work, eager=True), agree)
         warm = self._warm_up.finish(self.work(), earlier, counts_break_twice=self._counts_break_twice)
+        if agree(float(self._warm_up.may_compile or bool(warm.compilers))):
+            check_counters(self.step, self.work, self._warm_up, agree)
         if self.compiler == "eager" and warm.compilers:
             self.compiler = "+".join("dynamo_eager" if name == "eager" else name for name in warm.compilers)
         self.stopwatch = Stopwatch(self.config, self.recorder)
@@ -114,6 +123,10 @@ class Implementation:
         """Flag the measurement, if there is a note that says why."""
         if note:
             self.measurement = self.measurement.with_flag(flag).with_note(note)
+
+    @property
+    def runs_uncompiled(self) -> bool:
+        return self.measurement.counts.ops is not None or "varying" in self.measurement.flags
 
     @property
     def is_replayed(self) -> bool:
@@ -135,9 +148,13 @@ class Implementation:
     def trace(self) -> OperatorCounter:
         """Make one eager call, and return the operators that it ran."""
         with self._backend.meter.unseen():
-            operators = OperatorCounter(self.work(eager=True), self._backend)
+            work, fake_work = self.work(eager=True), FakeWork()
+            is_watched = self.needs_real_tensors and self.steady_operators is None and not self._backend.lazy
+            operators = OperatorCounter(fake_work.watched(work) if is_watched else work, self._backend)
             self.step.drop_results()
             self._backend.wait()
+        if is_watched:
+            fake_work.refuse(self.measurement.output)
         return operators
 
     def undo(self) -> None:
@@ -190,7 +207,7 @@ class Implementation:
         return times
 
     def call_eagerly(self) -> None:
-        if self.measurement.counts.ops is not None:  # Otherwise the call cannot run uncompiled.
+        if self.runs_uncompiled:
             work = self.work(eager=True)
             with self._backend.meter.unseen(), work.context():
                 self._backend.wait(work.prepare and work.prepare())

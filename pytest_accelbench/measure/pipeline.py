@@ -19,6 +19,7 @@ from ..state.placing import Placer
 from .compile.cold import empty_caches
 from .compile.warmup import Compiled
 from .config import MeasureConfig
+from .fake import refuse_fake_inputs
 from .implementation import Implementation
 from .meters import read_meters
 from .plan import FULL, Plan, Stage
@@ -123,6 +124,9 @@ class Pipeline:
         )
         fresh = setup and (lambda: config.placer()(arguments_from_setup(setup, given)))
         arguments, shared_placer = arguments_from_setup(setup, given) if setup else given, config.placer()
+        needs_real_tensors = Stage.TIME in self.plan
+        if needs_real_tensors:
+            refuse_fake_inputs(functions.values(), arguments)
         if "" not in functions:
             arguments = shared_placer(arguments)  # Compared implementations get the same tensors.
         for key, function in functions.items():
@@ -131,6 +135,7 @@ class Pipeline:
                 fn, placed = placer((unplaced, arguments))
                 baseline = references.baseline_for(key, unplaced, fn, placed)
                 implementation = Implementation(key, fn, placed, fresh, config)
+                implementation.needs_real_tensors = needs_real_tensors
                 implementation.checks = references.checks(baseline, implementation.step, placer, fn, placed)
                 self._first_call(implementation, placer, shared_placer)
                 if Stage.METER in self.plan:

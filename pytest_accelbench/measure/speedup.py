@@ -18,7 +18,7 @@ def with_eager_speedup(implementation: Implementation) -> Measurement:
     backend = config.mode.backend
     if implementation.compiler == "eager":
         return measurement
-    if measurement.counts.ops is None:
+    if not implementation.runs_uncompiled:
         return measurement.with_note("it has no speedup, since it cannot run uncompiled")
     timer = backend.timer(config.timer, implementation.work(eager=True), config.sampling.clock)
 

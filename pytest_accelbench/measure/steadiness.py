@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
@@ -29,21 +30,45 @@ def check_steadiness(implementation: Implementation) -> None:
         if backend.lazy and implementation.compiler == "eager":  # Its graph is compiled already, so it can really run.
             trace = partial(OperatorCounter, implementation.work(), backend, wait=True)
         calls, has_setup = implementation.stopwatch.calls, implementation.step.inputs.fresh is not None
-        implementation.flag("varying", _late_change(steady, trace, calls, config.coordination.agree, has_setup))
+        late = [trace()]
+        if note := _late_change(steady, late, trace, calls, config.coordination.agree, has_setup):
+            implementation.flag("varying", note)
+            _forget_varying_figures(implementation, steady, late)
     implementation.step.drop_results()
     implementation.undo()
     implementation.move_back()
 
 
+def _forget_varying_figures(
+    implementation: Implementation, steady: OperatorCounter, late: list[OperatorCounter]
+) -> None:
+    """The meters read one call. Set to `None` what they read, where a late call shows that it is not true of all."""
+    measurement, agree = implementation.measurement, implementation.config.coordination.agree
+
+    def varies(differs: Callable[[OperatorCounter], bool]) -> bool:
+        return bool(agree(float(any(map(differs, late)))))
+
+    if varies(lambda each: each.ops != steady.ops):
+        measurement = replace(measurement, counts=replace(measurement.counts, ops=None))
+    if implementation.config.flops is None and varies(lambda each: each.flops != steady.flops):
+        measurement = replace(measurement, flops=None)
+    if varies(lambda each: each.elements > steady.elements):
+        measurement = replace(measurement, peak_memory=None)
+    implementation.measurement = measurement
+
+
 def _late_change(
     steady: OperatorCounter,
+    late: list[OperatorCounter],
     trace: Callable[[], OperatorCounter],
     calls: int,
     agree: Callable[[float], float],
     has_setup: bool,
 ) -> str | None:
-    """Describe what differs `calls` after the steady call. Without `setup=`, work that vanishes or grows fails."""
-    late = [trace()]
+    """Describe what differs `calls` after the steady call. Without `setup=`, work that vanishes or grows fails.
+
+    `late` has one late call, and gains any others that it takes to tell.
+    """
     change = _change(steady, late[0])
     if not agree(float(change is not None)):
         return None
@@ -114,10 +139,10 @@ def idle_call(step: Step, first_output: object) -> str | None:
     stored = [tensor for tensor in outputs if address_of(tensor) not in {None, *given} and tensor.is_floating_point()]
     if len(stored) < len(outputs) or not _is_not_recomputed(stored[0], call):
         return None
-    if given:
+    if given or address_of(stored[0]) not in map(address_of, step.rewinder.captured):
         raise AccelError(
-            "The work vanished: the call returns a tensor that it has stored, and computes nothing. "
-            "Turn its cache off, or clear it with using(setup=...)."
+            "The work vanished: the call returns a tensor that it has stored, and computes nothing. Turn its cache "
+            "off, or clear it with using(setup=...). To time the lookup, pass what holds the tensor as an argument."
         )
     return "the call returns a stored tensor, and computes nothing"
 

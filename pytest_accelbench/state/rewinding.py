@@ -1,23 +1,24 @@
-"""Start every call from the state that the first call found.
+"""Start every call from the state that the first call found, but for what `Rewinder.carried` names.
 
 `snapshots.py` knows how to save and restore one piece of state. This module decides which pieces are restored, and
 when: `Policy` names the choices, `SavedState` applies them, and `Rewinder` does so around a function's calls.
 """
 
 import enum
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from .._compat.torch import is_fully_sharded
 from ..backends.base import Backend
 from ..errors import AccelError
+from .assignments import Assignment, parts_of
+from .fsdp import Resharding, Shard, ShardedObjects, hides_attributes
 from .inputs import Inputs
-from .objects import Node, is_module, walk
-from .snapshots import Gradient, HostState, IteratorPosition, Layout, Snapshot, Values, snapshots_of
+from .objects import Node, is_module, tensors_held_by, walk
+from .snapshots import Bindings, Gradient, HostState, IteratorPosition, Layout, Snapshot, Values, snapshots_of
 
 __tracebackhide__ = True
 
@@ -44,10 +45,12 @@ class _Piece:
 
     @property
     def is_weight(self) -> bool:
-        return isinstance(self.owner, torch.nn.Parameter) and isinstance(self.snapshot, Values)
+        return isinstance(self.owner, torch.nn.Parameter) and isinstance(self.snapshot, Values | Shard)
 
 
 def _policy_for(owner: object, snapshot: Snapshot, persistent: Collection[int]) -> Policy:
+    if isinstance(snapshot, Resharding):
+        return Policy.PERSISTENT
     # A stepped parameter persists, but its gradient is an input of the step.
     return Policy.PERSISTENT if id(owner) in persistent and not isinstance(snapshot, Gradient) else Policy.RESET
 
@@ -91,14 +94,18 @@ class SavedState:
         weights: bool = True,
         on_host: bool = True,
     ) -> None:
-        # FSDP modules are skipped, because FSDP swaps and frees their parameters itself.
-        found = (node for name, root in roots.items() for node in walk(root, name, is_fully_sharded))
-        nodes = list({id(node.value): node for node in found}.values())
+        found = [node for name, root in roots.items() for node in walk(root, name, hides_attributes)]
+        sharded = ShardedObjects(found)
+        nodes = list({id(node.value): node for node in (*sharded.hidden, *found)}.values())
         persistent = _persistent_objects(nodes, stepped=stepped)
+        options = {"grads": grads, "weights": weights, "on_host": on_host}
         self._pieces = [
             _Piece(node.path, node.value, snapshot, _policy_for(node.value, snapshot, persistent))
             for node in nodes
-            for snapshot in snapshots_of(node, grads=grads, weights=weights, on_host=on_host)
+            for snapshot in (
+                *sharded.snapshots_of(node.value, **options),
+                *(() if sharded.manages(node.value) else snapshots_of(node, **options)),
+            )
         ]
         # Values are restored last, once each tensor points at its original memory again.
         self._pieces.sort(key=lambda piece: isinstance(piece.snapshot, Values))
@@ -106,7 +113,12 @@ class SavedState:
 
     def find_changes(self, *, strict: bool) -> None:
         """Note the pieces that a call has changed, for `undo`. With `strict`, fail if one cannot be restored."""
-        self._changed = [piece for piece in self._pieces if piece.policy is Policy.RESET and piece.snapshot.changed()]
+        known = set(map(id, self._changed))
+        self._changed = [
+            piece
+            for piece in self._pieces
+            if id(piece) in known or (piece.policy is Policy.RESET and piece.snapshot.changed())
+        ]
         for piece in self._changed:
             if isinstance(piece.snapshot, Values):
                 piece.snapshot.keep_on_device()
@@ -123,6 +135,15 @@ class SavedState:
                 f"The call advances {names}, which cannot be restored, so later calls would do different work. "
                 "Pass a list, or make a new one for each call with using(setup=...)."
             )
+
+    def differs(self) -> bool:
+        return any(piece.snapshot.changed() for piece in self._pieces)
+
+    def assignments(self) -> Iterator[Assignment]:
+        """Yield what is now stored in the objects that `find_changes` noted."""
+        for piece in self._changed:
+            if isinstance(piece.snapshot, Bindings):
+                yield from piece.snapshot.assignments(piece.path)
 
     @property
     def has_changes(self) -> bool:
@@ -198,6 +219,14 @@ class Rewinder:
         self._current: list[SavedState] = []
         #: The state of the arguments that `setup=` made last.
         self._from_setup: SavedState | None = None
+        self._fn = fn
+        self._in_model: set[int] = set()
+        #: The tensors that a plain function had in its closure before the first call. They are not restored.
+        self.captured: list[torch.Tensor] = []
+        #: The first call stored an object in the model where there was none. See `Parts` for what the model is.
+        self.builds_objects = False
+        #: What `next_call` stores in the model again, after it has undone the latest call.
+        self.carried: list[Assignment] = []
 
     def _save(self, *, weights: bool) -> list[SavedState]:
         with self._backend.meter.unseen():
@@ -208,12 +237,18 @@ class Rewinder:
     def first_call(self) -> Iterator[None]:
         """Find out what the call in the block changes, and undo it."""
         self._initial = self._current = self._save(weights=True)
+        self.captured = tensors_held_by(self._fn, ()) if self._holder is None else []
         try:
             yield
             with self._backend.meter.unseen():
                 for state in self._initial:
                     state.find_changes(strict=self._inputs.fresh is None)
+                stored = [each for state in self._initial for each in state.assignments()]
+                for state in self._initial:
                     state.undo()
+            if stored:  # The arguments from `setup=` are new in every call, even if they are modules.
+                self._in_model = parts_of(self._fn, () if self._inputs.fresh else self._inputs.detached).model
+                self.builds_objects = any(each.is_new_object for each in self._of_the_model(stored))
         except Exception:
             with suppress(Exception):  # After a device error, restoring may fail too.
                 self.restore()
@@ -233,6 +268,26 @@ class Rewinder:
         finally:
             self.restore()
             self._current = self._initial
+
+    def assignments(self) -> list[Assignment]:
+        """Return what is now stored in the model, and was not there before the first call."""
+        return self._of_the_model(each for state in self._initial for each in state.assignments())
+
+    def _of_the_model(self, assignments: Iterable[Assignment]) -> list[Assignment]:
+        return list(
+            {(id(each.owner), each.path): each for each in assignments if id(each.owner) in self._in_model}.values()
+        )
+
+    def find_more_changes(self) -> None:
+        """From now on, also undo what the latest call has changed and the first did not."""
+        for state in self._initial:
+            state.find_changes(strict=self._inputs.fresh is None)
+
+    def reset(self) -> None:
+        """Undo the latest calls, which may have changed more than the first did."""
+        self.undo()
+        for state in self._initial:
+            state.restore(persistent=False)
 
     @property
     def is_noop(self) -> bool:
@@ -263,6 +318,8 @@ class Rewinder:
     def next_call(self) -> None:
         """Undo the latest call, and prepare the arguments of the next."""
         self.undo()
+        for assignment in self.carried:
+            assignment.apply()
         inputs, (_, of_arguments) = self._inputs, self._initial
         inputs.renew()
         if inputs.fresh and of_arguments.has_changes:  # `setup=` may return the same objects every time.

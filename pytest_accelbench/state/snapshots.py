@@ -17,9 +17,10 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from .._compat.torch import inner_tensors, version_of
+from .assignments import Assignment, assignments_between
 from .contents import IMMUTABLE, Contents, contents_of, fill
 from .objects import Node
-from .tensors import address_of, independent_copy, same_bits, writable
+from .tensors import address_of, independent_copy, is_leaf, same_bits, writable
 
 
 class Snapshot(Protocol):
@@ -51,6 +52,9 @@ class Bindings:
 
     def restore(self) -> None:
         fill(self._owner, self._contents)
+
+    def assignments(self, path: str) -> Iterator[Assignment]:
+        return assignments_between(path, self._owner, self._contents, self._now())
 
 
 class Gradient:
@@ -191,11 +195,11 @@ def snapshots_of(node: Node, *, grads: bool, weights: bool, on_host: bool) -> li
     if node.contents and not isinstance(value, (*IMMUTABLE, DistributedDataParallel)):
         found.append(Bindings(value))
     if isinstance(value, torch.Tensor):
-        if value.is_leaf:
+        if is_leaf(value):
             found.append(RequiresGrad(value))
         if weights or not isinstance(value, torch.nn.Parameter):
             found += _of_tensor_data(value, on_host=on_host)
-        if grads and value.is_leaf and node.contents:
+        if grads and is_leaf(value) and node.contents:
             found.append(Gradient(value))
     elif snapshot := _of_hidden_state(value):
         found.append(snapshot)

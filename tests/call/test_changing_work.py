@@ -54,6 +54,24 @@ def test_a_cached_result_fails(accelbench):
         measure(accelbench, lambda x, n: cached(x))
 
 
+def test_a_cached_result_fails_even_if_the_call_takes_no_tensors(accelbench):
+    x, results = torch.ones(4), {}
+    with pytest.raises(AccelError, match="has stored"):
+        accelbench(lambda: results["sine"] if results else results.setdefault("sine", x.sin()))
+
+
+def test_looking_up_a_tensor_that_the_test_made_is_timed_and_flagged(accelbench):
+    table = {"x": torch.ones(4)}
+    assert "idle" in accelbench(lambda: (scripted.spend(0.001), table["x"])).flags
+
+
+def test_figures_that_differ_between_calls_are_unknown(accelbench):
+    weight = torch.ones(4, 4)
+    measured = measure(accelbench, lambda x, n: weight @ weight if n < 6 else weight @ weight @ weight)
+    assert (measured.flops, measured.counts.ops, measured.peak_memory) == (None, None, None)
+    assert measured.median == pytest.approx(0.001)
+
+
 @pytest.mark.parametrize("phase", range(4))
 def test_periodic_extra_work_passes(accelbench, phase):
     assert measure(accelbench, lambda x, n: x.sin() if n % 4 == phase else x).samples

@@ -6,6 +6,9 @@ import pytest
 import torch
 
 from pytest_accelbench import AccelError
+from pytest_accelbench.backends.work import Work
+from pytest_accelbench.count.operators import OperatorCounter
+from pytest_accelbench.verify.reference import host
 
 
 def test_a_second_measurement_is_refused(accelbench):
@@ -22,10 +25,10 @@ def test_an_error_in_a_later_call_reaches_the_test(accelbench, nth):
 
 
 @pytest.mark.versions
-def test_work_on_another_device_is_refused(accelbench):
-    x = torch.ones(2, device="meta")
+def test_work_on_another_device_is_refused():
+    x = torch.ones(2, device="meta")  # The only other device that every machine has. A case refuses it sooner.
     with pytest.raises(AccelError, match="ran on meta, but this case is on cpu"):
-        accelbench(lambda: x + x)
+        OperatorCounter(Work(lambda: x + x), host()).check_device(None)
 
 
 @pytest.mark.benchmark(timer=lambda: 1.0)

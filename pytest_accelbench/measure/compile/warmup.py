@@ -1,8 +1,9 @@
-"""Call until compiling has stopped, and count what a steady call does."""
+"""Call until compiling and other one-time work have stopped, and count what a steady call does."""
 
 import time
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
+from functools import partial
 
 from ..._compat.dynamo import compiled_calls_seen, compiled_code_of, compiles_on_demand
 from ..._compat.inductor import cache_hits
@@ -16,6 +17,8 @@ from ..timing.sampling import Coordination
 __tracebackhide__ = True
 
 _MOST_CALLS = 12  # More than Dynamo's recompile limit, so that reaching the limit is seen as such.
+_MOST_UNEQUAL_CALLS = 4
+_TRAFFIC = ("collective", "fallback", "to_device", "to_host")
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,19 @@ class WarmUp:
         self._shares = self._has_compiled_graphs = False
         #: Inductor has recorded a CUDA graph, which later calls replay.
         self.has_recorded = False
+        #: The counters of the latest call.
+        self._latest = Counters()
+
+    def first(self, function: Callable[[], object]) -> None:
+        with self._backend.meter.watching():
+            self.call(function)
+        self._latest = self._recorder.read() - self._start
+
+    def _run(self, work: Work) -> None:
+        self._backend.wait(work.prepare and work.prepare())
+        before = self._recorder.read()
+        self._backend.wait(work.run())
+        self._latest = self._recorder.read() - before
 
     def call(self, function: Callable[[], object]) -> float | None:
         """Make a call. Return its seconds if it was steady, or `None` if any rank compiled, autotuned or recorded."""
@@ -99,26 +115,11 @@ class WarmUp:
             )
 
     def finish(self, work: Work, earlier: Compiled, *, counts_break_twice: bool) -> Warm:
-        """Call until one call compiles nothing."""
-        step = Counters()
-
-        def counted() -> None:
-            nonlocal step
-            self._backend.wait(work.prepare and work.prepare())
-            before = self._recorder.read()
-            self._backend.wait(work.run())
-            step = self._recorder.read() - before
-
+        """Call until one call compiles nothing, and has the same collectives and transfers as the one before."""
         entries: dict[tuple[object, str], None] = {}
         listening = compiled_calls_seen(lambda function, name: entries.setdefault((compiled_code_of(function), name)))
         with work.context(), self._backend.meter.watching(), listening:
-            while (steady := self.call(counted)) is None:
-                if len(self._compiling) >= _MOST_CALLS:
-                    self.check_compiled()
-                    raise AccelError(
-                        f"The call is still compiling after {_MOST_CALLS} calls:{listing(step, 'note')}"
-                        "\nKeep shapes and Python values the same from call to call."
-                    )
+            steady, step = self._steady_call(work)
         self.check_compiled()
         seen = self._recorder.read() - self._start
         compilers = dict.fromkeys(backend for _, backend in entries)
@@ -140,9 +141,49 @@ class WarmUp:
             was_cached=was_cached,
         )
 
+    def _steady_call(self, work: Work) -> tuple[float, Counters]:
+        """Return the seconds and the counters of a steady call. DDP, for one, broadcasts in its second step alone."""
+        most, calls = Counters(), 0
+        while True:
+            previous = self._latest
+            while (seconds := self.call(partial(self._run, work))) is None:
+                previous = self._latest
+                if len(self._compiling) >= _MOST_CALLS:
+                    self.check_compiled()
+                    raise AccelError(
+                        f"The call is still compiling after {_MOST_CALLS} calls:{listing(self._latest, 'note')}"
+                        "\nKeep shapes and Python values the same from call to call."
+                    )
+            traffic = _traffic(self._latest)
+            if not self._coordination.agree(float(bool(traffic) and traffic != _traffic(previous))):
+                return seconds, self._latest
+            most, calls = most | self._latest, calls + 1
+            if calls == _MOST_UNEQUAL_CALLS:
+                return seconds, most  # No two calls in a row are alike, so a budget is held to the worst.
+
+    @property
+    def may_compile(self) -> bool:
+        return self.has_compiled or bool(self._compiling) or self._backend.lazy
+
+    def compiled_by(self, work: Work) -> Counters | None:
+        """Make one more call. Return its counters if it compiled, or would have but for an earlier test's programs."""
+        before = self._recorder.read()
+        with work.context():
+            has_compiled = self.call(partial(self._run, work)) is None
+        new_programs = of_kind(self._latest, "program").keys() - of_kind(before - self._start, "program").keys()
+        return (
+            self._recorder.read() - before
+            if self._coordination.agree(float(has_compiled or bool(new_programs)))
+            else None
+        )
+
     def _compile_time(self, seen: Counters, step: Counters, steady: float) -> float | None:
         if self._backend.lazy:
             cached = set(of_kind(step, "program")) - set(of_kind(seen, "compiled"))
             if cached or not seen["compile", "xla"]:
                 return None  # An earlier test compiled it, or the device does not say.
         return max(0.0, sum(self._compiling) - steady * len(self._compiling))
+
+
+def _traffic(span: Counters) -> dict[object, int]:
+    return {key: count for key, count in span.items() if key[0] in _TRAFFIC}
