@@ -27,6 +27,7 @@ from .compile.warmup import Compiled, Warm, WarmUp
 from .config import MeasureConfig
 from .fake import FakeWork
 from .figures import FIGURES
+from .first_step import skip_first_step
 from .lazy_state import keep_lazy_state
 from .profiles import operator_times
 from .stopwatch import Stopwatch
@@ -107,6 +108,7 @@ class Implementation:
         """Call until nothing compiles any more. `earlier` is what the other implementations have compiled."""
         agree = self.config.coordination.agree
         keep_lazy_state(self.step, partial(self.work, eager=True), agree)
+        skip_first_step(self.step, self.trace, agree)
         warm = self._warm_up.finish(self.work(), earlier, counts_break_twice=self._counts_break_twice)
         if agree(float(self._warm_up.may_compile or bool(warm.compilers))):
             check_counters(self.step, self.work, self._warm_up, agree)

@@ -86,12 +86,7 @@ def keep_lazy_state(step: Step, work: Callable[[], Work], agree: Callable[[float
     kept: list[Assignment] = []
     with suppress(Exception):  # The call may not run under a dispatch mode, or with only a part of its state.
         kept = _Search(step, work, lambda condition: bool(agree(float(bool(condition))))).run()
-    rewinder.carried = kept
-    with step.mode.backend.meter.unseen():
-        if kept:
-            rewinder.find_more_changes()
-        rewinder.reset()
-        step.mode.backend.wait()
+    rewinder.carry(kept)
 
 
 class _Search:

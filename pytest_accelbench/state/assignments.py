@@ -30,6 +30,10 @@ class Assignment:
         """Whether something other than numbers and strings is now where there was nothing."""
         return self.was_absent and not ATOMS.issuperset(map(type, self.value if self.kind == "items" else [self.value]))
 
+    @property
+    def is_counter(self) -> bool:
+        return type(self.value) is int
+
     def tensors(self) -> list[torch.Tensor]:
         return [node.value for node in walk(self.value) if isinstance(node.value, torch.Tensor)]
 

@@ -149,6 +149,9 @@ class SavedState:
     def has_changes(self) -> bool:
         return bool(self._changed)
 
+    def writes_any_of(self, tensors: Collection[int]) -> bool:
+        return any(id(each.owner) in tensors and isinstance(each.snapshot, Values | Shard) for each in self._changed)
+
     @property
     def writes_weights(self) -> bool:
         return any(piece.is_weight for piece in self._changed)
@@ -225,6 +228,8 @@ class Rewinder:
         self.captured: list[torch.Tensor] = []
         #: The first call stored an object in the model where there was none. See `Parts` for what the model is.
         self.builds_objects = False
+        #: The first call changed an integer of the function's own, and left no tensor in the model to be undone.
+        self.only_counts = False
         #: What `next_call` stores in the model again, after it has undone the latest call.
         self.carried: list[Assignment] = []
 
@@ -243,16 +248,23 @@ class Rewinder:
             with self._backend.meter.unseen():
                 for state in self._initial:
                     state.find_changes(strict=self._inputs.fresh is None)
-                stored = [each for state in self._initial for each in state.assignments()]
+                own, given = (list(state.assignments()) for state in self._initial)
                 for state in self._initial:
                     state.undo()
-            if stored:  # The arguments from `setup=` are new in every call, even if they are modules.
+            if own or given:  # The arguments from `setup=` are new in every call, even if they are modules.
                 self._in_model = parts_of(self._fn, () if self._inputs.fresh else self._inputs.detached).model
-                self.builds_objects = any(each.is_new_object for each in self._of_the_model(stored))
+                self._note_kinds(self._of_the_model(own), self._of_the_model(given))
         except Exception:
             with suppress(Exception):  # After a device error, restoring may fail too.
                 self.restore()
             raise
+
+    def _note_kinds(self, own: list[Assignment], given: list[Assignment]) -> None:
+        stored = [*own, *given]
+        self.builds_objects = any(each.is_new_object for each in stored)
+        writes = any(state.writes_any_of(self._in_model) for state in self._initial)
+        has_tensors = writes or any(each.tensors() for each in stored)
+        self.only_counts = any(each.is_counter for each in own) and not has_tensors
 
     @contextmanager
     def single_call(self) -> Iterator[None]:
@@ -273,21 +285,26 @@ class Rewinder:
         """Return what is now stored in the model, and was not there before the first call."""
         return self._of_the_model(each for state in self._initial for each in state.assignments())
 
+    def counters(self) -> list[Assignment]:
+        """Return the function's own integers that have changed. Those of its arguments are left out."""
+        return [each for each in self._of_the_model(self._initial[0].assignments()) if each.is_counter]
+
     def _of_the_model(self, assignments: Iterable[Assignment]) -> list[Assignment]:
         return list(
             {(id(each.owner), each.path): each for each in assignments if id(each.owner) in self._in_model}.values()
         )
 
-    def find_more_changes(self) -> None:
-        """From now on, also undo what the latest call has changed and the first did not."""
-        for state in self._initial:
-            state.find_changes(strict=self._inputs.fresh is None)
-
-    def reset(self) -> None:
-        """Undo the latest calls, which may have changed more than the first did."""
-        self.undo()
-        for state in self._initial:
-            state.restore(persistent=False)
+    def carry(self, assignments: list[Assignment]) -> None:
+        """End a trial of other assignments: start later calls with these, and undo all that the trial has changed."""
+        self.carried = assignments
+        with self._backend.meter.unseen():
+            if assignments:  # A call that starts with them may change more than the first did.
+                for state in self._initial:
+                    state.find_changes(strict=False)
+            self.undo()
+            for state in self._initial:
+                state.restore(persistent=False)
+            self._backend.wait()
 
     @property
     def is_noop(self) -> bool:

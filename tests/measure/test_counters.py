@@ -92,9 +92,45 @@ def test_dynamos_marks_on_a_models_tensors_are_not_taken_for_counters(accelbench
     accelbench(nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)).eval(), torch.ones(2, 2))
 
 
-def test_an_eager_call_always_finds_the_first_count(accelbench):
+class Scheduled(nn.Module):
+    """Runs one operator, and as many more as `schedule` gives beside the counter's next value."""
+
+    def __init__(self, count, schedule):
+        super().__init__()
+        self.count, self.schedule = count, schedule
+
+    def forward(self, x):
+        extra, self.count = self.schedule(self.count)
+        for _ in range(1 + extra):
+            x = x.sin()
+        return x
+
+
+@pytest.mark.parametrize(
+    ("count", "schedule", "ops"),
+    [
+        pytest.param(0, lambda n: (3 * (n % 100 == 0), n + 1), 1, id="rare_work_in_the_first_step"),
+        pytest.param(0, lambda n: (3 * (n % 2 == 0), n + 1), 4, id="every_other_step"),
+        pytest.param(3, lambda n: (n, 0), 4, id="a_count_of_pending_work"),
+        pytest.param(0, lambda n: (n, n + 1), 1, id="growing_work"),
+    ],
+)
+def test_calls_start_at_the_second_step_only_if_the_first_is_the_exception(accelbench, count, schedule, ops):
+    model = Scheduled(count, schedule)
+    assert accelbench(model, torch.ones(2)).counts.ops == ops
+    assert model.count == count
+
+
+@compiled
+def test_a_counter_still_goes_on_when_calls_start_at_the_second_step(accelbench):
+    with pytest.raises(AccelError, match=r"every step.*self\.count"):
+        accelbench(Scheduled(0, lambda n: (int(n == 0), n + 1)), torch.ones(2))
+
+
+def test_every_eager_call_finds_the_first_position_in_a_models_own_cache(accelbench):
     model, found = Counting(), set()
-    model.register_forward_pre_hook(lambda module, _: found.add(module.calls))
+    model.register_buffer("cache", torch.zeros(2))
+    model.register_forward_pre_hook(lambda module, x: found.add(module.calls) or module.cache.add_(x[0]))
     accelbench(model, torch.ones(2))
     assert found == {0}
 

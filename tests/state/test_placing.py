@@ -153,11 +153,10 @@ def test_a_write_to_a_view_that_casting_separates_is_refused(accelbench):
         accelbench(lambda x, bits: bits.zero_() + x, x, x.view(torch.int32))
 
 
-def test_a_tensor_in_a_closure_is_not_cast_and_is_flagged(accelbench):
+def test_a_tensor_in_a_closure_is_not_cast_and_fails_the_case(accelbench):
     x = torch.ones(2)
-    measured = accelbench(lambda: x + x)
-    assert "not cast" in measured.flags
-    assert "ran in float32, not bf16" in measured.notes[0]
+    with pytest.raises(AccelError, match=r"precision is bf16.*in float32"):
+        accelbench(lambda: x + x)
 
 
 @pytest.mark.versions

@@ -26,7 +26,8 @@ def check_counters(step: Step, work: Callable[..., Work], warm_up: WarmUp, agree
     rewinder, lasting = step.rewinder, step.rewinder.carried
 
     def advanced() -> list[Assignment]:
-        return [each for each in rewinder.assignments() if not any(_same_place(each, other) for other in lasting)]
+        unchanged = {(id(each.owner), each.path) for each in lasting if each.holds()}
+        return [each for each in rewinder.assignments() if (id(each.owner), each.path) not in unchanged]
 
     if not agree(float(any(map(_is_counter_or_log, found := advanced())))):
         return
@@ -55,15 +56,8 @@ def check_counters(step: Step, work: Callable[..., Work], warm_up: WarmUp, agree
             "If your loop resets them before each step, reset them in using(setup=...) too."
         )
     finally:
-        rewinder.carried = lasting
-        with step.mode.backend.meter.unseen():
-            step.drop_results()
-            rewinder.reset()
-            step.mode.backend.wait()
-
-
-def _same_place(a: Assignment, b: Assignment) -> bool:
-    return a.owner is b.owner and a.path == b.path
+        step.drop_results()
+        rewinder.carry(lasting)
 
 
 def _is_counter_or_log(assignment: Assignment) -> bool:
