@@ -50,6 +50,7 @@ pytestmark = [pytest.mark.versions, pytest.mark.cuda_build]
         "torch:Tensor._values",
         "torch:_C.DisableTorchFunctionSubclass",
         "torch:_C._set_deterministic_algorithms",
+        "torch:_C._dispatch_keys",
         "torch:nn.Module._apply",
         "torch._dynamo:lookup_backend",
         "torch._dynamo.utils:counters",

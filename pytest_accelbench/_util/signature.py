@@ -5,14 +5,19 @@ import enum
 import functools
 import hashlib
 import inspect
+import itertools
 import numbers
+import os
+import traceback
 import types
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from .containers import leaves
 
 _MAX_LEAVES = 64
+_SIZED = (list, tuple, dict)
 
 
 class Argument(NamedTuple):
@@ -26,6 +31,8 @@ class Argument(NamedTuple):
     of_module: bool = False
     #: The name of the top-level argument that holds it.
     name: str = ""
+    #: The call reaches it without being passed it, so it may be an input or part of the code under test.
+    is_captured: bool = False
 
     def __str__(self) -> str:
         return self.value or self.kind
@@ -67,7 +74,60 @@ def arguments(fn: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dic
             kind = f"{len(parts)} values ({_digest(sorted(each.kind for each in in_order))})"
             parts = {name: Argument(kind, f"{len(parts)} values ({_digest([*sorted(parts), *in_order])})")}
         found |= {path: each._replace(name=name) for path, each in parts.items()}
+    captured = _captured_by(fn)
+    for name, value in {**named, **captured, "self": owner}.items():
+        if name in captured and not (callable(value) and not _is_module(value)):
+            found[f"the captured {name}"] = _outline(value)._replace(is_captured=True)
+        for field, each in _fields(value).items():
+            found[f"{name}.{field}"] = Argument("a field", str(_outline(each)), is_captured=True)
     return found
+
+
+def _captured_by(fn: object) -> dict[str, object]:
+    """Return the closure, defaults and globals of a function of the test's own, and a lambda's literal numbers."""
+    if not (isinstance(fn, types.FunctionType) and _is_of_the_test(fn.__code__.co_filename)):
+        return {}
+    code = fn.__code__
+    found = {name: fn.__globals__[name] for name in code.co_names if name in fn.__globals__}
+    found |= dict(zip(reversed(code.co_varnames[: code.co_argcount]), reversed(fn.__defaults__ or ()), strict=False))
+    for name, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True):
+        with suppress(ValueError):  # It is not yet assigned.
+            found[name] = cell.cell_contents
+    if code.co_name == "<lambda>":
+        found["literals"] = repr([each for each in code.co_consts if isinstance(each, numbers.Real | tuple)])
+    return {name: value for name, value in found.items() if not isinstance(value, types.ModuleType)}
+
+
+def _is_of_the_test(file: str) -> bool:
+    """Tell whether a file is running now, as the test's is, or holds fixtures."""
+    running = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return os.path.basename(file) == "conftest.py" or file in running
+
+
+def _fields(value: object) -> dict[str, object]:
+    """Return the numbers, arrays and containers that an object holds directly."""
+    if isinstance(value, type | types.FunctionType | types.ModuleType | enum.Enum):
+        return {}
+    try:
+        held = object.__getattribute__(value, "__dict__")  # Not getattr, which a proxy may answer by computing.
+    except AttributeError:
+        return {}
+    return {
+        name: each
+        for name, each in held.items()
+        if isinstance(each, (numbers.Real, *_SIZED)) or (hasattr(type(each), "dtype") and hasattr(type(each), "shape"))
+    }
+
+
+def _outline(value: object, depth: int = 2) -> Argument:
+    """Describe a value cheaply. Unlike an argument, it may be huge, or hold itself."""
+    if not isinstance(value, _SIZED):
+        described = _argument(value)
+        # Only a size is sure to be an input, so the type of anything else is part of its value.
+        return described if described.of_module or described.kind.endswith("]") else Argument("a value", str(described))
+    items = itertools.islice(value.values() if isinstance(value, dict) else value, 8 if depth else 0)
+    inner, size = [_outline(each, depth - 1) for each in items], f"{len(value)} values"
+    return Argument(f"{size} ({_digest(each.kind for each in inner)})", f"{size} ({_digest(inner)})")
 
 
 def _parts(value: object, name: str) -> Iterator[tuple[str, Argument]]:

@@ -77,6 +77,8 @@ class Outcome(Enum):
     UNDECIDED = auto()
     PAST_THRESHOLD = auto()
     SERVERS_SPENT = auto()
+    FORKS_IN_DOUBT = auto()
+    FORKS_DIFFER = auto()
     TRACKED_MOVED = auto()
     COUNT_WORSE_ONCE = auto()
     NOT_COMPARED = auto()
@@ -88,23 +90,24 @@ class Outcome(Enum):
     NO_ROOM_FOR_TWO = auto()
 
 
-_AGAIN_IN_FULL = RunMode(Processes.NEW_SERVERS, Depth.FULL)
 _NO_SHORTCUTS = RunMode(Processes.FRESH, Depth.FULL)
 _ACTIONS = {
     Outcome.UNDECIDED: Action(State.OPEN),
     Outcome.PAST_THRESHOLD: Action(State.SUSPECT),
     Outcome.SERVERS_SPENT: Action(State.OPEN, RunMode(Processes.NEW_SERVERS)),
-    # These three need new servers, since what a module draws at random on import is the same in all forks of one.
-    Outcome.TRACKED_MOVED: Action(State.OPEN, _AGAIN_IN_FULL),
-    Outcome.COUNT_WORSE_ONCE: Action(State.SUSPECT, _AGAIN_IN_FULL),
-    Outcome.NOT_COMPARED: Action(State.RETRYING, _AGAIN_IN_FULL),
+    Outcome.FORKS_IN_DOUBT: Action(State.SUSPECT, RunMode(Processes.FRESH)),
+    Outcome.FORKS_DIFFER: Action(State.SETTLED, lasting=RunMode(Processes.FRESH)),
+    Outcome.TRACKED_MOVED: Action(State.OPEN, _NO_SHORTCUTS),
+    Outcome.COUNT_WORSE_ONCE: Action(State.SUSPECT, _NO_SHORTCUTS),
+    Outcome.NOT_COMPARED: Action(State.RETRYING, _NO_SHORTCUTS),
     Outcome.BASE_FAILED_IN_SHORTCUT: Action(State.SETTLED, lasting=_NO_SHORTCUTS),
     Outcome.BROKEN_BY_SHORTCUT: Action(State.UNSEEN, lasting=_NO_SHORTCUTS),
     Outcome.FIRST_CALL_IS_COLD: Action(State.UNSEEN, lasting=RunMode(Processes.FRESH, Depth.AS_WRITTEN)),
     Outcome.BROKEN_BY_OUR_CALLS: Action(State.UNSEEN, lasting=RunMode(Processes.ALTERNATING, Depth.AS_WRITTEN)),
     Outcome.NO_ROOM_FOR_TWO: Action(State.UNSEEN, RunMode(depth=Depth.FULL), RunMode(Processes.ALTERNATING)),
 }
-FIRST_RUN = Action(State.UNSEEN, RunMode(depth=Depth.FULL))
+#: The run that is reported is an ordinary one. Its times are what the forks' are checked against.
+FIRST_RUN = Action(State.UNSEEN, _NO_SHORTCUTS)
 
 
 def next_action(current: Action, outcomes: Collection[Outcome]) -> Action:

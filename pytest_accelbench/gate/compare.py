@@ -2,8 +2,8 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
 from .._util.units import first_few
@@ -21,13 +21,15 @@ from .checkout.provenance import Provenance
 from .checkout.trees import ABSENT, Tree
 from .controller import SideController, SideNeverStarted
 from .evidence.benchmarks import Benchmark
+from .evidence.cases import CaseEvidence, Cause
 from .evidence.counts import Limits
+from .evidence.inputs import Basis
 from .pool import Pool
 from .progress import Progress
 from .protocol import BASE, HEAD, Devices, GatedTest, SideCollected
 from .scheduler import Scheduler
 from .trace import tracing
-from .verdict import judgement, under_policy, with_new_test
+from .verdict import judgement, under_policy, with_any_inputs, with_new_test
 
 NOTHING_COMPARED = (
     "The gate failed: nothing was compared. This is not a regression. "
@@ -61,6 +63,8 @@ class Comparison:
     base_is_empty: bool
     #: The base's submodules that this clone does not have.
     absent: Sequence[str] = ()
+    #: No file differs between the trees.
+    is_identical: bool = False
 
     def notes(self) -> list[str]:
         """Return what a reader should know about how the trees were run."""
@@ -99,21 +103,38 @@ def compare(
                 tests = sides.collected[HEAD].benchmarks if tests is None else tests
             benchmarks = [Benchmark(test, _limits(test, options)) for test in tests]
             sides.run(benchmarks)
+        collected, copied, unloaded = sides.collected, sides.provenance.copied, sides.provenance.unloaded
         cases = {case.id: case for each in benchmarks for case in each.cases.values()}
         judgements = {name: judgement(case, changes) for name, case in cases.items()}
-        collected, copied, unloaded = sides.collected, sides.provenance.copied, sides.provenance.unloaded
 
-        if again := _unmatched(benchmarks, changes):
+        if again := _again(benchmarks if changes.files else (), Basis.NEW_TEST, _may_be_other_work):
             progress.note("running the working tree's tests on the base's code, for what is new or incomparable")
             with base_with_tests(changes, {os.path.relpath(each.test.path, head.path) for each in again}) as mixed:
-                mixed_changes = Changes(mixed, head)
-                # That base may not load at all: the head's conftest can need what its code lacks.
-                with _sides(mixed_changes, selection, lease, progress) as sides, suppress(SideNeverStarted):
-                    sides.run(again)
+                mixed_changes, chosen = Changes(mixed, head), {it.case(key).id for it in again for key in it.only or ()}
+                with _sides(mixed_changes, selection, lease, progress) as sides:
+                    try:
+                        sides.run(again)
+                    except SideNeverStarted as error:  # The head's conftest may need what the base's code lacks.
+                        unloadable = Judgement(
+                            Verdict.INCOMPARABLE, f"it does not load: {str(error).splitlines()[-1].strip()}"
+                        )
+                        judgements |= {
+                            name: with_new_test(judgements[name], unloadable, same_obstacle=False) for name in chosen
+                        }
                 for case in (case for each in again for case in each.cases.values()):
                     first, second = judgements[case.id], judgement(case, mixed_changes)
                     judgements[case.id] = with_new_test(first, second, same_obstacle=case.cause is cases[case.id].cause)
                 copied = [*copied, *sides.provenance.copied]
+
+        def is_unmatched(case: CaseEvidence) -> bool:
+            return case.cause in (Cause.OTHER_INPUTS, Cause.OTHER_SETTINGS) and not judgements[case.id].second_chance
+
+        if again := _again(benchmarks, Basis.ANY_INPUTS, is_unmatched):
+            progress.note("comparing each side's own test, although their inputs differ")
+            with _sides(changes, selection, lease, progress) as sides:
+                sides.run(again)
+            for case in (case for each in again for case in each.cases.values()):
+                judgements[case.id] = with_any_inputs(judgements[case.id], judgement(case, changes))
 
     at_base, at_head = collected[BASE], {test.nodeid for test in collected[HEAD].benchmarks}
     gone = Judgement(Verdict.REMOVED, "the working tree has no such benchmark, or skips it", base=base.label)
@@ -131,6 +152,7 @@ def compare(
         _other_versions(collected),
         base_is_empty=not (at_base.benchmarks or at_base.errors),
         absent=base.absent,
+        is_identical=not changes.files,
     )
 
 
@@ -153,7 +175,7 @@ class _Sides:
         limit, stop_watching = self.launches[HEAD].options.gate_time, self.provenance.stop_watching
         with ExitStack() as stack:
             for pool in pools.values():
-                stack.callback(pool.kill)
+                stack.callback(pool.abort)
             Scheduler(benchmarks, pools, limit, self.progress, once_all_have_run=stop_watching).run()
             for pool in pools.values():
                 pool.close()
@@ -166,9 +188,7 @@ class _Sides:
             return SideController(name, launch, kind, self.provenance, hash_seed)
 
         lease = self.lease.for_a_thread() if devices else self.lease
-        return Pool(
-            new_side, self.provenance, lease, self.progress.note, covers=bool(self.launches[HEAD].coverage_file)
-        )
+        return Pool(new_side, self.provenance, lease, self.progress.note)
 
 
 @contextmanager
@@ -185,13 +205,20 @@ def _limits(test: GatedTest, options: Options) -> Limits:
     return Limits(test.threshold or options.gate_threshold, options.gate_memory_threshold)
 
 
-def _unmatched(benchmarks: Sequence[Benchmark], changes: Changes) -> list[Benchmark]:
-    """Return the tests to run on the base's code, for their cases that the base's own tests did not match."""
+def _may_be_other_work(case: CaseEvidence) -> bool:
+    """Tell whether the base's own test may be hiding a slowdown, by not doing the same work as the head's."""
+    if case.verdict is Verdict.UNCHANGED:
+        return bool(case.inputs.other_values)
+    return case.verdict in (Verdict.NEW, Verdict.INCOMPARABLE)
+
+
+def _again(benchmarks: Sequence[Benchmark], basis: Basis, chooses: Callable[[CaseEvidence], bool]) -> list[Benchmark]:
+    """Return the tests to compare on another basis, each for its chosen cases."""
     again = []
     for each in benchmarks:
-        keys = [key for key, case in each.cases.items() if case.verdict in (Verdict.NEW, Verdict.INCOMPARABLE)]
-        if keys and each.result and not each.result.failure and changes.files:
-            again.append(Benchmark(each.test, each.limits, only=keys))
+        keys = [key for key, case in each.cases.items() if chooses(case)]
+        if keys and each.result and not each.result.failure:
+            again.append(Benchmark(each.test, each.limits, basis, keys))
     return again
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from ..errors import CannotCompare
 from ..measure.timing.sampling import CallInfo
@@ -142,7 +142,8 @@ class SideController:
                     self.imported |= rank.imported
             self.result = merge(message.ranks, f"This is a crash, not a slowdown: the {self.name} side")
             if not self.result.reusable:
-                self._workers.kill()
+                self._workers.interrupt()
+                self._workers.close()
                 self._workers = None
         return message
 
@@ -150,16 +151,13 @@ class SideController:
         if self._workers:
             self._workers.dismiss()
 
-    def close(self) -> None:
-        if self._workers:
-            self._workers.close()
-        self.kill()
-
     def interrupt(self) -> None:
         for group in filter(None, (self._workers, self._started)):
             group.interrupt()
 
-    def kill(self) -> None:
-        groups, self._workers, self._started = (self._workers, self._started), None, None
-        for group in filter(None, groups):
-            group.kill()
+    def close(self) -> None:
+        """Wait for the side to tear down its fixtures, and then end what is left of it."""
+        groups, self._workers, self._started = (self._started, self._workers), None, None
+        with ExitStack() as stack:
+            for group in filter(None, groups):
+                stack.callback(group.close)

@@ -31,11 +31,9 @@ from .progress import Progress
 from .protocol import GatedTest
 
 
-def _refusal(problem: object) -> pytest.UsageError:
-    return pytest.UsageError(f"--accel-gate could not compare, and this is not a regression. {problem}")
-
-
 class Gate:
+    """Compares the trees before pytest's own test loop, which then reports each benchmark with its verdict."""
+
     def __init__(
         self,
         config: pytest.Config,
@@ -45,15 +43,15 @@ class Gate:
         controller: Controller,
         collector: Collector,
     ) -> None:
+        self._collector = collector
         skipped = config.getoption("benchmark_skip") and not config.getoption("benchmark_only")
         if skipped or not pytest_benchmark.enabled(config):
-            raise _refusal("Benchmarks are off. Pass --benchmark-enable or --benchmark-only.")
+            raise self._refusal("Benchmarks are off. Pass --benchmark-enable or --benchmark-only.")
         self._config = config
         self._launch = launch
         self._tests = [describe(item) for item in benchmarks]
         self._describe = describe
         self._controller = controller
-        self._collector = collector
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
@@ -64,7 +62,9 @@ class Gate:
             with self._explained():
                 compare_tests = self._prepare(stack)
                 comparison = compare_tests(self._tests)
-            self._collector.add_verdicts(comparison.base, comparison.judgements, comparison.notes())
+            self._collector.add_verdicts(
+                comparison.base, comparison.judgements, comparison.notes(), comparison.is_identical
+            )
             for item in session.items:
                 if test := comparison.tests.get(item.nodeid):
                     self._controller.results[item] = _with_verdicts(test, comparison)
@@ -73,7 +73,9 @@ class Gate:
             if late := self._asked_late(session, comparison):
                 with self._explained():
                     comparison = _joined(comparison, compare_tests(late))
-                self._collector.add_verdicts(comparison.base, comparison.judgements, comparison.notes())
+                self._collector.add_verdicts(
+                    comparison.base, comparison.judgements, comparison.notes(), comparison.is_identical
+                )
         for case, found in comparison.judgements.items():
             if found.fails and case not in on_tests:
                 _report_failure(session, case, "\n".join(_failure(case, found)))
@@ -82,12 +84,17 @@ class Gate:
             _report_failure(session, GATE_ID, NOTHING_COMPARED)
         return result
 
+    def _refusal(self, problem: object) -> pytest.UsageError:
+        text = f"--accel-gate could not compare, and this is not a regression. {problem}"
+        self._collector.add_problem(text)
+        return pytest.UsageError(text)
+
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except CannotCompare as error:
-            raise _refusal(error) from None
+            raise self._refusal(error) from None
         except KeyboardInterrupt:
             say(self._config, "accel-gate: interrupted before the comparison was over, so there is no verdict")
             raise

@@ -46,9 +46,12 @@ class Pair:
         for side in self.sides:
             side.close()
 
-    def kill(self) -> None:
+    def abort(self) -> None:
         for side in self.sides:
-            side.kill()
+            side.interrupt()
+        with ExitStack() as stack:  # A second Ctrl-C ends the wait for one side, and must not leave the other.
+            for side in self.sides:
+                stack.callback(side.close)
 
 
 class Pool:
@@ -61,15 +64,12 @@ class Pool:
         lease: Lease,
         note: Callable[[str], None],
         *,
-        covers: bool = False,
         now: Callable[[], float] = time.monotonic,
     ) -> None:
-        """With `covers`, the first round measures coverage, which a fork would not save."""
         self._new_side = new_side
         self._provenance = provenance
         self.lease = lease
         self._note = note
-        self._covers = covers
         self._now = now
         self._servers: dict[WorkerKind, Pair] = {}
         self._unforkable: set[WorkerKind] = set()
@@ -78,17 +78,12 @@ class Pool:
         #: What each side found when it collected.
         self.collected: dict[str, SideCollected] = {}
 
-    def has_covered(self) -> None:
-        self._covers = False
-
     def source_for(self, benchmark: Benchmark) -> Processes:
         """Return where a test's next pair comes from: `FORKS`, `FRESH` or `ALTERNATING`."""
         wanted = benchmark.action.mode.processes
         if wanted >= Processes.FRESH:
             return wanted
-        return (
-            Processes.FRESH if self._covers or benchmark.test.assignment.kind in self._unforkable else Processes.FORKS
-        )
+        return Processes.FRESH if benchmark.test.assignment.kind in self._unforkable else Processes.FORKS
 
     def waiting_for_new_servers(self, batch: Sequence[Benchmark]) -> list[Benchmark]:
         """Return the tests that sit this round out. If it is time for new servers, none does."""
@@ -112,9 +107,10 @@ class Pool:
         pair = self._start(assignment, names, Processes.FRESH if len(names) == 2 else Processes.ALTERNATING)
         try:
             yield pair
+            self._note_imports(pair)
             pair.close()
         finally:
-            pair.kill()
+            pair.abort()
 
     @contextmanager
     def forked(self, assignment: Assignment) -> Iterator[Pair]:
@@ -155,6 +151,10 @@ class Pool:
     def _end_forks(self, servers: Pair) -> None:
         for side in servers.sides:
             side.end_fork()
+        self._note_imports(servers)
+
+    def _note_imports(self, pair: Pair) -> None:
+        for side in pair.sides:
             self._preload[side.name] |= side.imported
 
     def _start(self, assignment: Assignment | None, names: Sequence[str], processes: Processes) -> Pair:
@@ -163,7 +163,7 @@ class Pool:
         sides = [self._new_side(name, assignment.kind if assignment else None, number) for name in names]
         pair, self._in_use = Pair(sides, number, processes, len(self._provenance.copied)), sides
         with ExitStack() as unless_started:
-            unless_started.callback(pair.kill)
+            unless_started.callback(pair.abort)
             self.restart(pair, assignment or Assignment())
             if len(sides) == 2:
                 self._provenance.check()
@@ -212,9 +212,9 @@ class Pool:
         for kind in list(self._servers):
             self._retire(kind)
 
-    def kill(self) -> None:
+    def abort(self) -> None:
         while self._servers:
-            self._servers.popitem()[1].kill()
+            self._servers.popitem()[1].abort()
 
     def interrupt(self) -> None:
         """From another thread, end whatever is being waited for."""

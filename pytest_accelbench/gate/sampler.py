@@ -19,9 +19,9 @@ _SLICES_AN_ALLOCATION, _MOST_SLICES = 4, 64
 _LEAST_TO_STOP = 12
 # A call this long gets one slice from a pair, and no untimed call after a reallocation.
 _LONG_CALL = 0.25
-# A cost on one call in twenty can fall on the untimed call after each reallocation, every time. So the last
-# allocation can go on for this many calls in a row, or this many seconds.
-_IN_A_ROW = (20, 1.5)
+# An unbroken run has this many calls, or lasts this many seconds on each side, whichever ends first. Untimed work
+# between the calls can make it far longer, so it has a timeout too.
+_RUN_CALLS, _RUN_SECONDS, _RUN_TIMEOUT = 250, 0.5, 2.0
 # Up to this many of a pair's first turns are dropped, if they take this many times as long as a warm call.
 _COLD_TURNS, _COLD = 5, 2
 # The first pair takes at least this many turns, and its last ones give the time of a warm call.
@@ -36,8 +36,8 @@ class Effort:
     """How a pair is to time one case."""
 
     seconds: float
-    #: Look for a cost on a minority of calls.
-    in_a_row: bool
+    #: End with an unbroken run, which shows a cost on a minority of calls.
+    unbroken_run: bool
     #: What an earlier pair has found.
     calibration: Calibrated | None = None
     #: Stop early once the slices give the log ratio with this standard error.
@@ -50,8 +50,8 @@ class Sampled:
 
     #: Without the contended ones, unless few others were to be had.
     slices: Sequence[float]
-    #: Over every timed call, so that it includes the rare slow ones.
-    mean: float
+    #: Over every timed call, the rare slow ones included. `None` without an unbroken run, as it may then miss them.
+    mean: float | None
     calibration: Calibrated | None = None
     #: Too few slices were uncontended.
     is_contended: bool = False
@@ -67,6 +67,9 @@ _Turn = Sequence[SliceTimed]
 
 def take_slices(sides: Sequence[SideController], key: str, effort: Effort, now: Callable[[], float]) -> list[Sampled]:
     """Return each side's times."""
+    if effort.unbroken_run and effort.calibration and effort.calibration.seconds < _LONG_CALL:
+        # An earlier pair saw slow calls. A cost that comes only once in a process falls in this rehearsal.
+        _Slicer(sides, key, effort, now).run()
     return _Slicer(sides, key, effort, now).run()
 
 
@@ -89,28 +92,18 @@ class _Slicer:
         return Calibrated(min(each.calls for each in found), max(each.seconds for each in found))
 
     def run(self) -> list[Sampled]:
-        effort, touches = self._effort, 0 if self._is_long else 1
-        if effort.in_a_row and effort.calibration and not self._is_long:
-            calls, seconds = _IN_A_ROW  # A cost that comes only once, in an early call, is not one of a minority.
-            touches = min(calls, math.ceil(seconds / self._calibration.seconds))
-        self._reallocate(touches)
+        self._reallocate()
         self._take_turns()
-        if effort.in_a_row and not self._is_long:
-            calls, seconds = _IN_A_ROW
-            done = (len(self._turns) - 1) % _SLICES_AN_ALLOCATION + 1
-            wanted, deadline = math.ceil(calls / (self._calibration.calls * self._samples)), self._now() + seconds
-            for _ in range(wanted - done):
-                if self._now() < deadline:
-                    self._keep(self._take_turn())
-        if effort.calibration is None:  # The calls that were calibrated may have been cold too.
-            warm = max(median(each.median for each in side) for side in zip(*self._turns[-_WARM_TURNS:], strict=True))
+        every_turn = [*self._turns, *(self._rest_of_unbroken_run() if self._effort.unbroken_run else ())]
+        if self._effort.calibration is None:  # The calls that were calibrated may have been cold too.
+            warm = max(median(each.median for each in side) for side in zip(*every_turn[-_WARM_TURNS:], strict=True))
             self._calibration = Calibrated(self._calibration.calls, min(warm, self._calibration.seconds))
-        return self._sampled()
+        return self._sampled(every_turn)
 
     def _take_turns(self) -> None:
         """Go on until the effort is spent on uncontended slices, or they are precise enough, or the timeout."""
         least = _WARM_TURNS if self._effort.calibration is None else 1 if self._is_long else 2
-        seconds, begun = self._effort.seconds, self._now()
+        seconds = self._effort.seconds
         for _ in range(_COLD_TURNS + 1):
             begun, turn = self._now(), self._take_turn()
             if max(each.mean * (1 - each.waited) for each in turn) <= _COLD * self._calibration.seconds:
@@ -121,9 +114,19 @@ class _Slicer:
         ):
             started = self._now()
             if len(self._turns) % _SLICES_AN_ALLOCATION == 0:
-                self._reallocate(0 if self._is_long else 1)
+                self._reallocate()
             if self._keep(self._take_turn()):
                 spent += self._now() - started
+
+    def _rest_of_unbroken_run(self) -> list[_Turn]:
+        """Go on in the last allocation. A rare cost could fall on the untimed call after each reallocation."""
+        calls, deadline = self._calibration.calls * self._samples, self._now() + _RUN_TIMEOUT
+        run = self._turns[(len(self._turns) - 1) // _SLICES_AN_ALLOCATION * _SLICES_AN_ALLOCATION :]
+        begun, seconds = len(run), sum(calls * min(each.median for each in turn) for turn in run)
+        while len(run) * calls < _RUN_CALLS and seconds < _RUN_SECONDS and self._now() < deadline:
+            run.append(self._take_turn())
+            seconds += calls * min(each.median for each in run[-1])
+        return run[begun:]
 
     def _has_enough(self) -> bool:
         count = len(self._uncontended)
@@ -132,10 +135,10 @@ class _Slicer:
         ratios = [math.log(head.median / base.median) for base, head in self._uncontended]
         return count >= _MOST_SLICES or variance_of_median(ratios) < self._effort.precision**2
 
-    def _reallocate(self, touches: int) -> None:
+    def _reallocate(self) -> None:
         self._core += 1
         for side in shuffled(self._sides):
-            side.ask(Reallocate(self._key, touches), Reallocated)
+            side.ask(Reallocate(self._key, 0 if self._is_long else 1), Reallocated)
 
     def _take_turn(self) -> _Turn:
         request = TimeSlice(self._key, self._calibration.calls, self._samples, self._core, self._keeps_gaps)
@@ -153,13 +156,15 @@ class _Slicer:
             self._uncontended.append(turn)
         return is_uncontended
 
-    def _sampled(self) -> list[Sampled]:
+    def _sampled(self, every_turn: Sequence[_Turn]) -> list[Sampled]:
         is_contended = len(self._uncontended) < max(min(2, len(self._turns)), len(self._turns) / 4)
         sampled = []
         for at in range(len(self._sides)):
             slices = [turn[at].median for turn in (self._turns if is_contended else self._uncontended)]
             usual = median(slices)
-            mean = fmean([_without_waits(turn[at], usual) for turn in self._turns])
+            mean = (
+                fmean([_without_waits(turn[at], usual) for turn in every_turn]) if self._effort.unbroken_run else None
+            )
             sampled.append(Sampled(slices, mean, self._calibration, is_contended))
         return sampled
 

@@ -93,8 +93,7 @@ class Scheduler:
                 else:
                     self._side_by_side(batch, pool, pending)
             except FilesCopied:  # The round goes on in new processes, with the test that needed the files.
-                pool.kill()
-        pool.has_covered()
+                pool.abort()
 
     def _side_by_side(self, batch: list[Benchmark], pool: Pool, pending: dict[Benchmark, None]) -> None:
         source = pool.source_for(batch[0])
@@ -140,7 +139,8 @@ class Scheduler:
 
     def _visit(self, benchmark: Benchmark, following: Benchmark | None, pool: Pool, pair: Pair, tests: int) -> Visit:
         mode = RunMode(pair.processes, benchmark.action.mode.depth)
-        overhead = 0.0 if pair.processes is Processes.FORKS else pair.start_time / tests
+        # A pair that was costly to start is worth timing for longer. The first one's start had to be paid anyway.
+        overhead = pair.start_time / tests if benchmark.result and pair.processes is not Processes.FORKS else 0.0
         return Visit(benchmark, mode, following, pool.lease, self._now, self._share, overhead)
 
     def _add(self, visit: Visit, runs: Mapping[str, SideRun], pool: Pool, pair: Pair) -> None:

@@ -13,6 +13,7 @@ from .checkout.changes import Changes
 from .evidence.cases import CaseEvidence
 
 _ON_OLD_CODE = "with the working tree's test on the base's code"
+_OWN_TESTS = "with each side's own test"
 
 
 def judgement(case: CaseEvidence, changes: Changes) -> Judgement:
@@ -29,6 +30,7 @@ def judgement(case: CaseEvidence, changes: Changes) -> Judgement:
         interval=times.interval,
         pairs=len(times.changes) or max((each.pairs for each in case.assessments), default=0),
         threshold=case.limits.threshold,
+        fails=any(each.is_alarming for each in deciding),
         base=changes.base.label,
         base_time=seconds and seconds[0],
         head_time=seconds and seconds[1],
@@ -52,21 +54,33 @@ def _causes(case: CaseEvidence, changes: Changes) -> Iterator[str]:
 
 def with_new_test(first: Judgement, second: Judgement, *, same_obstacle: bool) -> Judgement:
     """Add what the new test found on the old code. A sure change is the verdict, and anything else stands beside."""
-    if second.verdict in (Verdict.REGRESSED, Verdict.IMPROVED):
+    if second.verdict in (Verdict.REGRESSED, Verdict.IMPROVED) or second.fails:
         return msgspec.structs.replace(second, reason=f"{second.reason}, {_ON_OLD_CODE}", second_chance=second.verdict)
+    if first.verdict.compared:
+        return first
     if not second.verdict.compared:
         reason = first.reason if same_obstacle else f"{first.reason}; {_ON_OLD_CODE}, {second.reason}"
         return msgspec.structs.replace(first, reason=reason)
     reason = f"{first.reason}; {second.verdict} {_ON_OLD_CODE}"
-    return msgspec.structs.replace(
-        second, verdict=first.verdict, reason=reason, second_chance=second.verdict, details=()
-    )
+    return msgspec.structs.replace(second, verdict=first.verdict, reason=reason, second_chance=second.verdict)
+
+
+def with_any_inputs(first: Judgement, last: Judgement) -> Judgement:
+    """Add what each side's own test found, though their inputs differ. That can fail a case, but never clear it."""
+    if last.verdict is Verdict.REGRESSED or last.fails:
+        return msgspec.structs.replace(last, reason=f"{last.reason}, {_OWN_TESTS}, although {first.reason}")
+    if not last.verdict.compared:
+        return first
+    is_open = last.verdict is Verdict.INCONCLUSIVE
+    change = "" if last.change is None else f" ({last.change:+.0%})"
+    reason = f"{first.reason}; {'inconclusive' if is_open else 'not slower'}{change} {_OWN_TESTS}"
+    return msgspec.structs.replace(first, reason=reason, second_chance=last.verdict if is_open else None)
 
 
 def under_policy(name: str, found: Judgement, options: Options) -> Judgement:
     """Fill in whether the verdict fails, or has been accepted."""
     also = {*options.gate_fail_on, Verdict.INCONCLUSIVE.value} if options.gate_strict else options.gate_fail_on
-    red = found.verdict.fails(also)
+    red = found.fails or any(each.fails(also) for each in (found.verdict, found.second_chance) if each)
     accepted = red and _matches(name, options.gate_accept)
     return msgspec.structs.replace(
         found, accepted=accepted, fails=red and not accepted, details=found.details if red else ()

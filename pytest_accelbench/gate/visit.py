@@ -12,7 +12,7 @@ from ..workers.reports import RemoteResult
 from .case import Depth, Processes, RunMode
 from .controller import SideController, SideExited
 from .evidence.benchmarks import Benchmark
-from .evidence.inputs import other_settings
+from .evidence.inputs import Basis, other_settings
 from .evidence.runs import Observation, SideRun
 from .protocol import HEAD, Profile, Profiled, RunGated, SideFinished
 from .sampler import shuffled, take_slices
@@ -70,10 +70,9 @@ class Visit:
 
     def _comparable_keys(self, sides: Sequence[SideController]) -> list[str]:
         base, head = sides[0].info, sides[-1].info
+        keys = [key for key in head if self.benchmark.wants(key) and key in base]
         return [
-            key
-            for key in head
-            if self.benchmark.wants(key) and key in base and not other_settings(base[key], head[key])
+            key for key in keys if self.benchmark.basis is Basis.ANY_INPUTS or not other_settings(base[key], head[key])
         ]
 
     def _timed(
@@ -82,7 +81,7 @@ class Visit:
         case = self.benchmark.case(key)
         effort = case.times.effort(share, overhead)
         if self.mode.depth is Depth.AS_WRITTEN:  # Each side only repeats the time that it has taken.
-            effort = dataclasses.replace(effort, seconds=0.0, in_a_row=False, calibration=None)
+            effort = dataclasses.replace(effort, seconds=0.0, unbroken_run=False, calibration=None)
         sampled, found = take_slices(sides, key, effort, self.now), {}
         for side, own in zip(sides, sampled, strict=True):
             request = Profile(key, sampled[0].median, side.name == HEAD) if case.wants_profile else None

@@ -35,6 +35,8 @@ class Collector:
         self._status: int = pytest.ExitCode.OK
         self._verdicts: Mapping[str, Judgement] | None = None
         self._gate_notes: Sequence[str] = ()
+        self._is_identical = False
+        self._unwritten: list[str] = []
         self._gate_problems: list[str] = []
         self._written: list[summary.Line] = []
         self._keeps_their_table = False
@@ -52,10 +54,12 @@ class Collector:
                 raise pytest.UsageError(f"--accel-report: {error}") from None
         self.reports, self._keeps_their_table = reports, table
 
-    def add_verdicts(self, base: str, verdicts: Mapping[str, Judgement], notes: Sequence[str]) -> None:
+    def add_verdicts(
+        self, base: str, verdicts: Mapping[str, Judgement], notes: Sequence[str], is_identical: bool
+    ) -> None:
         """Take all that the gate found, by id. Some cases, such as removed ones, will have no row to carry it."""
         self._notes[f"base: {base}"] = None
-        self._verdicts, self._gate_notes = verdicts, notes
+        self._verdicts, self._gate_notes, self._is_identical = verdicts, notes, is_identical
         for name, extra_info in self.extra_infos().items():
             self._attach_verdict(name, extra_info)
 
@@ -108,7 +112,11 @@ class Collector:
         for rows in self._pending.values():  # Ctrl-C came during a teardown.
             for row in rows:
                 self._store(row)
-        return (yield)
+        result = yield
+        reporter = self._config.pluginmanager.get_plugin("terminalreporter")
+        for problem in self._unwritten if reporter else ():  # After pytest's own last line, which may say "passed".
+            reporter.write_line(f"ERROR: --accel-report: {problem}", red=True)
+        return result
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
@@ -125,13 +133,20 @@ class Collector:
             problems.append(f"failed: {len(failed) - _FAILURES_NAMED} more")
         if pytest_benchmark.fails_comparison(self._config):
             problems.append("failed: --benchmark-compare-fail")
-        if self._status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED, pytest.ExitCode.NO_TESTS_COLLECTED):
+        has_ended = self._status in (
+            pytest.ExitCode.OK,
+            pytest.ExitCode.TESTS_FAILED,
+            pytest.ExitCode.NO_TESTS_COLLECTED,
+        )
+        if not has_ended and (rows or not self._gate_problems):
             problems.append("The run was cut short, so these results are incomplete.")
         if not (rows or verdicts or problems):
             problems.append("Nothing was measured.")
         rowless = {name: gate for name, gate in verdicts.items() if name not in rows}
         passed = self._status == pytest.ExitCode.OK and not problems
-        info = RunInfo(SCHEMA, passed, tuple(problems), tuple(self._gate_notes), rowless, tuple(untimed))
+        info = RunInfo(
+            SCHEMA, passed, tuple(problems), tuple(self._gate_notes), rowless, tuple(untimed), self._is_identical
+        )
         return msgspec.to_builtins(info)
 
     def _run(self) -> Run:
@@ -144,13 +159,14 @@ class Collector:
 
     @pytest.hookimpl(trylast=True)  # After the results and JUnit are safely saved.
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if not (self.reports and self._reached_tests) or self._status == pytest.ExitCode.USAGE_ERROR:
+        has_run = self._reached_tests and self._status != pytest.ExitCode.USAGE_ERROR
+        if not (has_run or self._gate_problems):  # A gate's refusal replaces the report of the run before.
             return
         for file in self.reports:
             try:
                 files.write(file, [self._run()])
             except BadValue as error:
-                self._written.append(summary.Line(f"--accel-report: {error}", red=True))
+                self._unwritten.append(str(error))
                 session.exitstatus = session.exitstatus or pytest.ExitCode.USAGE_ERROR
             else:
                 self._written.append(summary.Line(f"report: {file}"))

@@ -95,6 +95,8 @@ class Run:
     problems: tuple[str, ...] = ()
     #: `None` if the file does not say.
     passed: bool | None = None
+    #: It is a gate of a tree against itself.
+    is_identical: bool = False
 
     @property
     def measured(self) -> list[CaseResult]:
@@ -115,6 +117,8 @@ class Run:
         parts = [listed(compared=True)]
         if others := sum(not gate.verdict.compared for _, gate in self.judged):
             parts.append(f"{others} not compared ({listed(compared=False)})")
+        if self.is_identical:
+            parts.append("the two trees are identical, so no change was tested")
         return "; ".join(filter(None, parts)) or counted(len(self.measured), "benchmark")
 
     @property
@@ -209,5 +213,6 @@ def read_run(document: Mapping[str, Any], source: str = "") -> Run:
         source=source,
         notes=tuple(filter(None, [_origin(top), *devices, *bases, *info.notes, *remarks(cases)])),
         problems=info.problems,
+        is_identical=info.identical,
         passed=False if any(case.gate and case.gate.fails for case in cases) else info.passed,
     )

@@ -150,6 +150,8 @@ class RunInfo(Struct):
     verdicts: dict[str, Judgement] = {}
     #: Entries that have tracked figures and no `stats`, which pytest-benchmark's own list has no place for.
     untimed: tuple[Any, ...] = ()
+    #: No file differed between the gate's two trees.
+    identical: bool = False
 
 
 class Machine(Struct):

@@ -3,12 +3,14 @@
 import atexit
 import importlib.util
 import os
+import signal
 import sys
 from typing import Any
 
 
 def start(channel: Any) -> None:
-    os.setsid()  # Ctrl-C goes to the parent alone, which can then end this whole process group.
+    os.setsid()  # Ctrl-C goes to the parent alone, which then interrupts this whole process group.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A parent in the background passes on that it is ignored.
     atexit.register(os._exit, 0)  # It runs after every other handler, and saves a second of unloading torch.
     channel.send(os.getpid())
     package, log_file, cwd, cwd_on_path = channel.receive()

@@ -38,7 +38,9 @@ class Controller:
         try:
             result = self.results.get(item) or self._run_in_child(item, nextitem)
         except BaseException:
-            self._kill()
+            if self._workers:
+                self._workers.interrupt()
+            self._dismiss()
             raise
         replay(item, result)
         return True

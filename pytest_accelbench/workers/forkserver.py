@@ -9,6 +9,7 @@ import stat
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NoReturn
@@ -76,9 +77,10 @@ class ForkServer:
             parent.send(Forked())
         return parent
 
-    def exit_fork(self) -> NoReturn:
+    def exit_fork(self, tear_down: Callable[[], None]) -> NoReturn:
         """Leave the end of the session to the fork server: it may remove what the next fork needs."""
         try:
+            tear_down()
             run_exit_handlers()
         finally:
             os._exit(0)

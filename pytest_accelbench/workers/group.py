@@ -95,6 +95,7 @@ class Group:
         self._inbox: queue.SimpleQueue[tuple[int, bytes | None]] = queue.SimpleQueue()
         self._processes: list[Process | Fork] = []
         self._early: list[tuple[int, bytes | None]] = []
+        self._is_interrupted = False
 
     def _deliver(self, rank: int, data: bytes | None) -> None:
         self._inbox.put((rank, data))
@@ -155,9 +156,11 @@ class Group:
         return bool(self._early)
 
     def interrupt(self) -> None:
-        """End the processes, and leave the cleaning up to the thread that is waiting for them."""
-        for process in self._processes:
-            process.signal(signal.SIGKILL)
+        """Give the processes one Ctrl-C, on which pytest tears down their fixtures. `close` waits for that."""
+        was_interrupted, self._is_interrupted = self._is_interrupted, True
+        for process in self._processes if not was_interrupted else ():
+            process.signal(signal.SIGINT)
+        self.resume()
 
     def pause(self) -> None:
         """Stop the processes outright. Idle OpenMP threads would spin on the cores that another is timed on."""
@@ -176,8 +179,9 @@ class Group:
     def close(self) -> None:
         try:
             self.dismiss()
+            deadline = time.monotonic() + _EXIT_TIME
             for process in self._processes:
-                process.has_ended(patience=_EXIT_TIME)
+                process.has_ended(patience=deadline - time.monotonic())
         finally:
             self.kill()
 

@@ -6,6 +6,7 @@ import pickle
 import sys
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -111,8 +112,7 @@ class Remote:
         config, self._items = session.config, {self.parents_id(item.nodeid): item for item in session.items}
         recorder = ReportRecorder(config)
         config.pluginmanager.register(recorder)
-        gc.freeze()  # With the next line, this moves what was imported into the oldest generation.
-        gc.unfreeze()
+        gc.collect()  # The collector paces its full collections by the size of the heap at the last one.
         if gc.get_threshold()[0] == _GC_OFF[0]:
             gc.set_threshold(*self._thresholds)
         self.connection.send(self.collected(session))
@@ -122,19 +122,19 @@ class Remote:
                 reports, self._reports = self._reports, []
                 self.connection.send(self.finished(config, recorder.pack(reports)))
             message.expect(Stop)
+        finally:  # On Ctrl-C too.
             if self._fork_server.is_fork:
-                tear_down_fixtures(session)
-        finally:
-            if self._fork_server.is_fork:
-                self._fork_server.exit_fork()
+                self._fork_server.exit_fork(partial(tear_down_fixtures, session))
         gc.freeze()  # pytest collects garbage five times as it exits, which only costs time here.
         return True
 
     def _next_request(self) -> Message:
         self._fork_server.has_loaded()
         while isinstance(message := self.connection.receive(), ForkWanted):
+            modules = len(sys.modules)
             self.preload(message.preload)
-            gc.freeze()  # A collection in the fork would write to every object, and so copy the whole heap.
+            if len(sys.modules) > modules:
+                gc.collect()  # Otherwise each fork would soon make a full collection, and so copy the whole heap.
             self.connection = self._fork_server.fork(self.connection, message)
         return message
 

@@ -124,7 +124,7 @@ class Side:
     def _nothing(self, *args):
         pass
 
-    await_start = ask_for_fork = arrive = dismiss = close = kill = _nothing
+    await_start = ask_for_fork = arrive = dismiss = close = interrupt = _nothing
 
 
 @dataclass

@@ -53,7 +53,7 @@ def test_a_case_that_cannot_be_compared_is_given_up_the_second_time_in_a_row():
 
 def test_several_outcomes_get_the_most_that_any_asks_for():
     assert after([Outcome.PAST_THRESHOLD, Outcome.TRACKED_MOVED]) == Action(
-        State.SUSPECT, RunMode(Processes.NEW_SERVERS, Depth.FULL)
+        State.SUSPECT, RunMode(Processes.FRESH, Depth.FULL)
     )
 
 

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_accelbench._util import contention
+from pytest_accelbench.gate.case import Processes
 from pytest_accelbench.gate.evidence.times import TimeEvidence
 from pytest_accelbench.gate.protocol import Calibrated, Reallocated, SliceTimed, TimeSlice
 from pytest_accelbench.gate.sampler import Effort, take_slices
@@ -85,21 +86,25 @@ class Side:
         return SliceTimed(seconds, seconds, waited)
 
 
-def visit(head_waits):
-    effort = Effort(0.039, False, Calibrated(1, 1e-3))
+def visit(head_waits, *, unbroken_run=False):
+    effort = Effort(0.039, unbroken_run, Calibrated(1, 1e-3))
     return take_slices([Side([0.0]), Side(head_waits)], "", effort, lambda: Side.now)
 
 
 def test_slices_in_which_a_side_waited_are_taken_again():
     for base, head in (visit([0.0]), visit([0.9, 0.9, 0.0])):
         assert head.slices == base.slices == [1e-3] * 10
-        assert (head.mean, head.is_contended) == (pytest.approx(1e-3), False)
+        assert not head.is_contended
+
+
+def test_waiting_is_kept_out_of_the_mean():
+    assert visit([0.9, 0.9, 0.0], unbroken_run=True)[1].mean == pytest.approx(1e-3)
 
 
 def judged(waits):
     times = TimeEvidence(0.05)
     for server, waited in enumerate(waits):
-        times.add(*visit([waited]), server, 1, alternating=False)
+        times.add(*visit([waited]), Processes.FRESH, server, 1)
     return times.assessment
 
 

@@ -29,6 +29,17 @@ def test_at_most_one_suite_in_a_hundred_is_falsely_red_or_has_a_case_called_impr
     assert sum("improved" in each for each in suites) <= 20
 
 
+def test_a_lone_case_whose_pairs_are_far_noisier_than_the_priors_seldom_fails():
+    machines = (Machine({"a": Case(0, "wild pairs", 0.3)}, seed) for seed in range(1000))
+    assert sum(machine.gate(limit=25)["a"].fails for machine in machines) <= 10
+
+
+@pytest.mark.parametrize(("cases", "suites"), [(6, 200), (50, 20)])
+def test_identical_code_beside_the_neighbour_fails_in_no_way(cases, suites):
+    found = [Machine(suite(cases), seed, neighbour=True).gate().values() for seed in range(suites)]
+    assert sum(any(each.fails for each in judgements) for judgements in found) <= suites // 100
+
+
 def test_a_thousand_cases_settle_and_only_the_slower_one_stands_out():
     slower, *others = verdicts(suite(1000, first=Case(0.3, "low")), 1, limit=3600)
     assert slower == "regressed"

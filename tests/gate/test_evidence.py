@@ -5,15 +5,16 @@ from types import SimpleNamespace
 import pytest
 
 from pytest_accelbench._util.units import parse_growth
-from pytest_accelbench.gate.case import Outcome, RunMode
+from pytest_accelbench.gate.case import Outcome, Processes, RunMode
 from pytest_accelbench.gate.evidence.cases import CaseEvidence
 from pytest_accelbench.gate.evidence.counts import CountEvidence, Limits
-from pytest_accelbench.gate.evidence.inputs import other_settings
+from pytest_accelbench.gate.evidence.inputs import Basis, other_settings
 from pytest_accelbench.gate.evidence.runs import Observation, PairRun, SideRun
 from pytest_accelbench.gate.protocol import Profiled
 from pytest_accelbench.gate.sampler import Sampled
-from pytest_accelbench.gate.verdict import judgement, with_new_test
+from pytest_accelbench.gate.verdict import judgement, under_policy, with_any_inputs, with_new_test
 from pytest_accelbench.measure.timing.sampling import CallInfo
+from pytest_accelbench.options import Options
 from pytest_accelbench.report.schema import Judgement
 from pytest_accelbench.results import Tracked, Verdict
 from pytest_accelbench.workers.reports import RemoteResult
@@ -24,10 +25,10 @@ def seen(seconds=1e-3, figures=None, **more):
 
 
 def judged(base, head, pairs):
-    case = CaseEvidence("test_a", "", Limits(0.05), same_test=False)
+    case = CaseEvidence("test_a", "", Limits(0.05), Basis.OWN_TESTS)
     for server in range(pairs):
         sides = (SideRun(RemoteResult(None, None), {"": each}) for each in (base, head))
-        case.add(PairRun(*sides, RunMode(), server), 1)
+        case.add(PairRun(*sides, RunMode(Processes.FRESH), server), 1)
     return judgement(case, SimpleNamespace(base=SimpleNamespace(label="main"), functions_among=list))
 
 
@@ -91,3 +92,20 @@ def test_other_settings_are_incomparable():
 def test_an_obstacle_is_named_once_however_it_is_worded(same_obstacle):
     first, second = Judgement(Verdict.INCOMPARABLE, "one"), Judgement(Verdict.INCOMPARABLE, "other")
     assert ("other" in with_new_test(first, second, same_obstacle=same_obstacle).reason) != same_obstacle
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_strict_covers_an_inconclusive_second_comparison(strict):
+    found = with_new_test(Judgement(Verdict.NEW), Judgement(Verdict.INCONCLUSIVE), same_obstacle=False)
+    assert (found.verdict, under_policy("a", found, Options(gate_strict=strict)).fails) == (Verdict.NEW, strict)
+
+
+def test_a_second_comparison_that_may_be_far_slower_fails():
+    found = with_new_test(Judgement(Verdict.NEW), Judgement(Verdict.INCONCLUSIVE, fails=True), same_obstacle=False)
+    assert under_policy("a", found, Options()).fails
+
+
+@pytest.mark.parametrize("last", [Verdict.IMPROVED, Verdict.UNCHANGED])
+def test_other_inputs_are_never_cleared_by_their_time(last):
+    found = with_any_inputs(Judgement(Verdict.INCOMPARABLE), Judgement(last, change=-0.5))
+    assert (found.verdict, found.second_chance) == (Verdict.INCOMPARABLE, None)

@@ -223,3 +223,9 @@ def test_cases_are_shared_among_devices_under_one_verdict(project, noted):
     assert list(ran.verdicts.values()) == ["regressed", "unchanged", "unchanged", "unchanged"]
     for side in ("base", "head"):
         assert [len(notes(name, side)) for name in ("a0", "b1", "c0", "a1", "b0", "c1")] == [3, 3, 3, 0, 0, 0]
+
+
+def test_no_object_is_hidden_from_the_collector_while_it_is_timed(project, sample):
+    project.write("test_it.py", sample("collecting").read_text())
+    project.commit()
+    assert "run again" not in project.gate().passes(1).output

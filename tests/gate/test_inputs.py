@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from pytest_accelbench._util.signature import arguments
-from pytest_accelbench.gate.evidence.inputs import InputCheck
+from pytest_accelbench.gate.evidence.inputs import Basis, InputCheck
 from pytest_accelbench.measure.timing.sampling import CallInfo
 
 
@@ -27,7 +27,7 @@ def call(fn=print, /, *args, **kwargs):
     ],
 )
 def test_the_same(base, head):
-    assert InputCheck(same_test=False).difference(base, head) is None
+    assert InputCheck(Basis.OWN_TESTS).difference(base, head) is None
 
 
 @pytest.mark.parametrize(
@@ -46,16 +46,75 @@ def test_the_same(base, head):
     ],
 )
 def test_different(base, head, phrase):
-    assert phrase in InputCheck(same_test=False).difference(base, head)
+    assert phrase in InputCheck(Basis.OWN_TESTS).difference(base, head)
 
 
 @pytest.mark.parametrize("make", [int, np.ones, lambda n: {str(n): 1}])
 def test_what_the_head_itself_varies_is_random(make):
-    check = InputCheck(same_test=False)
+    check = InputCheck(Basis.OWN_TESTS)
     assert check.difference(call(x=make(1), n=1), call(x=make(2), n=1))
     assert check.difference(call(x=make(3), n=1), call(x=make(4), n=1)) is None
     assert check.difference(call(x=make(5), n=2), call(x=make(6), n=1)) == "the inputs differ: n was 2 and is 1"
 
 
 def test_under_one_test_a_modules_shapes_are_the_codes_doing():
-    assert InputCheck(same_test=True).difference(call(torch.nn.Linear(2, 3)), call(torch.nn.Linear(2, 4))) is None
+    assert InputCheck(Basis.NEW_TEST).difference(call(torch.nn.Linear(2, 3)), call(torch.nn.Linear(2, 4))) is None
+
+
+def closing_over(data):
+    return call(lambda: print(data))
+
+
+def checked(base, head, basis=Basis.OWN_TESTS):
+    check = InputCheck(basis)
+    return check.difference(base, head), check.other_values
+
+
+@pytest.mark.parametrize("make", [torch.ones, np.ones, lambda n: [0] * n, lambda n: {"x": torch.ones(n)}, bytes])
+def test_data_of_another_size_in_a_closure_is_another_input(make):
+    assert checked(closing_over(make(100)), closing_over(make(10)))[0].startswith(
+        "the inputs differ: the captured data"
+    )
+
+
+class Config:
+    def __init__(self, rows):
+        self.rows = rows
+
+    def run(self):
+        pass
+
+
+@pytest.mark.parametrize(
+    ("base", "head"),
+    [
+        (closing_over(100), closing_over(10)),
+        (call(lambda: print(100)), call(lambda: print(10))),
+        (call(lambda rows=100: 0), call(lambda rows=10: 0)),
+        (call(print, Config(100)), call(print, Config(10))),
+        (call(Config([0] * 100).run), call(Config([0] * 10).run)),
+        (closing_over([0] * 100), call(lambda renamed=(0,): 0)),
+    ],
+)
+def test_a_value_that_may_be_an_input_or_the_code_is_noted(base, head):
+    difference, values = checked(base, head)
+    assert (difference, bool(values)) == (None, True)
+    assert checked(base, head, Basis.NEW_TEST) == (None, "")
+
+
+def test_what_a_librarys_function_captures_is_the_code():
+    library = {}
+    exec(compile("def make(table): return lambda: table", "library.py", "exec"), library)
+    assert checked(call(library["make"]([0])), call(library["make"]([0, 0]))) == (None, "")
+
+
+def test_a_closure_may_hold_itself():
+    data = []
+    data.append(data)
+    assert checked(closing_over(data), closing_over(data)) == (None, "")
+
+
+def test_a_captured_log_that_varies_does_not_turn_off_the_counts():
+    check = InputCheck(Basis.OWN_TESTS)
+    check.difference(closing_over([0]), closing_over([0] * 2))
+    assert (check.difference(closing_over([0]), closing_over([0] * 3)), check.random_shapes) == (None, set())

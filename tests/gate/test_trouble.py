@@ -118,3 +118,31 @@ def test_a_signal_leaves_no_process_running_or_stopped(project, tmp_path, number
     else:
         assert list(Path(tempfile.gettempdir()).glob("accelbench-*"))
         project.gate("-k", "nothing")  # The fixture checks that nothing is left after this.
+
+
+@pytest.mark.parametrize("pair", [1, 2], ids=["fresh", "fork"])
+def test_ctrl_c_tears_down_the_fixtures_of_both_sides(project, sample, tmp_path, monkeypatch, pair):
+    project.write("test_it.py", sample("interrupted").read_text())
+    project.commit()
+    monkeypatch.setenv("LOG", str(tmp_path / "log"))
+    monkeypatch.setenv("STARTS", str(2 * pair))
+    start = "import signal, pytest; signal.signal(signal.SIGINT, signal.default_int_handler); exit(pytest.main())"
+    with subprocess.Popen([sys.executable, "-c", start, "--accel-gate=main"], stdout=subprocess.DEVNULL) as process:
+        until((tmp_path / "log.timing").exists)
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == 2
+    assert sorted((tmp_path / "log").read_text()) == ["+"] * 2 * pair + ["-"] * 2 * pair
+
+
+def test_a_refusal_replaces_the_report_of_the_run_before(simple):
+    simple.write("gate.md", "Passed")
+    ran = simple.gate("--accel-report=gate.md", "--accel-gate-setup=false")
+    assert (ran.status, ran.report["passed"]) == (4, False)
+    assert "exited with status 1" in ran.report["problems"][0]
+    assert "Passed" not in (simple.path / "gate.md").read_text()
+
+
+def test_a_tree_gated_against_itself_says_so(simple):
+    ran = simple.gate().passes(1)
+    assert ran.report["headline"] == "Passed: 1 unchanged; the two trees are identical, so no change was tested"
+    assert "the two trees are identical" in ran.prose

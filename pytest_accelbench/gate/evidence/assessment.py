@@ -7,6 +7,8 @@ from ..case import Outcome
 
 #: After the time limit, a suspect gets more pairs up to this many. No tracked figure gets more.
 MOST_PAIRS = 12
+#: A suspect that stays inconclusive fails if it may be this much worse.
+ALARMING = 0.25
 
 
 @dataclass(frozen=True)
@@ -19,3 +21,5 @@ class Assessment:
     headline: str = ""
     losses: tuple[Loss, ...] = ()
     pairs: int = 0
+    #: It is not sure to be worse, but may be too much so to pass.
+    is_alarming: bool = False

@@ -10,17 +10,21 @@ from ..protocol import BASE, HEAD, GatedTest, SideFinished
 from ..trace import log
 from .cases import CaseEvidence
 from .counts import Limits
+from .inputs import Basis
 from .runs import PairRun
 
 
 class Benchmark:
     """A test under the gate. It has one case, or one for each implementation that it compares."""
 
-    def __init__(self, test: GatedTest, limits: Limits, *, only: Collection[str] | None = None) -> None:
-        """With `only`, both sides run the head's test, and just those keys are compared."""
+    def __init__(
+        self, test: GatedTest, limits: Limits, basis: Basis = Basis.OWN_TESTS, only: Collection[str] | None = None
+    ) -> None:
+        """With `only`, just those keys are compared."""
+        self.basis = basis
         self.test = test
         self.limits = limits
-        self._only = only
+        self.only = only
         #: By key.
         self.cases: dict[str, CaseEvidence] = {}
         #: The head's run that is reported: its first, or a later one that failed.
@@ -45,7 +49,7 @@ class Benchmark:
         return any(case.server == server for case in cases)
 
     def wants(self, key: str) -> bool:
-        is_chosen = self._only is None or key in self._only
+        is_chosen = self.only is None or key in self.only
         return is_chosen and not (key in self.cases and self.cases[key].is_settled)
 
     def case(self, key: str) -> CaseEvidence:
@@ -53,7 +57,7 @@ class Benchmark:
         if key in self.cases:
             return self.cases[key]
         name = f"{self.test.nodeid}::{key}" if key else self.test.nodeid
-        return CaseEvidence(name, key, self.limits, same_test=self._only is not None)
+        return CaseEvidence(name, key, self.limits, self.basis)
 
     def add(self, run: PairRun, cases: int) -> Outcome | None:
         """Take in a pair's run, given how many `cases` the suite has. Return what was wrong with the run as a whole."""

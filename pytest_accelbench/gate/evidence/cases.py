@@ -4,18 +4,19 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ...results import Verdict
-from ..case import FIRST_RUN, Outcome, Processes, State, next_action
+from ..case import FIRST_RUN, Outcome, State, next_action
 from ..trace import log
 from .assessment import Assessment
 from .counts import CountEvidence, Limits
-from .inputs import InputCheck, other_settings
+from .inputs import Basis, InputCheck, other_settings
 from .profiles import ProfileEvidence
 from .runs import Observation, PairRun
 from .times import TimeEvidence
 from .tracked import TrackedEvidence
 
 _ESCAPED = (
-    "it starts a Python that may not have the base's code, because of -I, -E or -S or a PYTHONPATH set in the command"
+    "it starts a Python that may run the working tree's code on both sides. Leave out -I, -E and -S, and do not set "
+    "PYTHONPATH within a shell command"
 )
 
 
@@ -31,6 +32,7 @@ class Cause(Enum):
     NOT_TIMED = auto()
     ESCAPED = auto()
     OTHER_INPUTS = auto()
+    OTHER_VALUES = auto()
 
 
 _VERDICTS = {Cause.HEAD_LACKS_IT: Verdict.REMOVED, Cause.BASE_LACKS_IT: Verdict.NEW}
@@ -45,13 +47,18 @@ class Obstacle:
 
     def assessment(self) -> Assessment:
         outcomes = frozenset([Outcome.NOT_COMPARED] if self.cause in _WORTH_A_RETRY else ())
-        return Assessment(_VERDICTS.get(self.cause, Verdict.INCOMPARABLE), self.reason, outcomes)
+        return Assessment(
+            _VERDICTS.get(self.cause, Verdict.INCOMPARABLE),
+            self.reason,
+            outcomes,
+            is_alarming=self.cause is Cause.ESCAPED,
+        )
 
 
 class CaseEvidence:
     """One row of the gate's report: a test, or one implementation in it."""
 
-    def __init__(self, id: str, key: str, limits: Limits, *, same_test: bool) -> None:
+    def __init__(self, id: str, key: str, limits: Limits, basis: Basis) -> None:
         self.id = id
         self._key = key
         self.limits = limits
@@ -60,7 +67,8 @@ class CaseEvidence:
         self.server = 0
         #: Why the last pair could not compare it. What earlier pairs found is kept.
         self.obstacle: Obstacle | None = None
-        self._inputs = InputCheck(same_test=same_test)
+        self._basis = basis
+        self.inputs = InputCheck(basis)
         self.times = TimeEvidence(limits.threshold)
         self.counts = CountEvidence(limits)
         self.tracked = TrackedEvidence(limits.threshold)
@@ -106,6 +114,9 @@ class CaseEvidence:
         self.server, self.obstacle = run.server, self._obstacle(run, base, head)
         if base and head and not self.obstacle:
             self._add_figures(run, base, head, cases)
+            is_faster = self.times.assessment and self.times.assessment.verdict is self.verdict is Verdict.IMPROVED
+            if is_faster and self.inputs.other_values:  # One of them may be the size of the work.
+                self.obstacle = Obstacle(Cause.OTHER_VALUES, f"the inputs may differ: {self.inputs.other_values}")
         outcomes = {outcome for each in self.assessments for outcome in each.outcomes}
         self.action = next_action(self.action, outcomes)
         names = ", ".join(sorted(each.name for each in outcomes)) or "no outcome"
@@ -132,9 +143,9 @@ class CaseEvidence:
             return None
         if not (base.info and head.info):
             return Obstacle(Cause.OTHER_SETTINGS, f"only the {'base' if base.info else 'working tree'} times a call")
-        if settings := other_settings(base.info, head.info):
+        if self._basis is not Basis.ANY_INPUTS and (settings := other_settings(base.info, head.info)):
             return Obstacle(Cause.OTHER_SETTINGS, settings)
-        if inputs := self._inputs.difference(base.info, head.info):
+        if inputs := self.inputs.difference(base.info, head.info):
             return Obstacle(Cause.OTHER_INPUTS, inputs)
         if not (base.sampled and head.sampled):
             return Obstacle(Cause.NOT_TIMED, "a side left the benchmark before it was timed")
@@ -142,9 +153,8 @@ class CaseEvidence:
 
     def _add_figures(self, run: PairRun, base: Observation, head: Observation, cases: int) -> None:
         if base.sampled and head.sampled:
-            alternating = run.mode.processes is Processes.ALTERNATING
-            self.times.add(base.sampled, head.sampled, run.server, cases, alternating=alternating)
-        if self._inputs.random_shapes:
+            self.times.add(base.sampled, head.sampled, run.mode.processes, run.server, cases)
+        if self.inputs.random_shapes:
             self.counts.clear()
         elif base.info and head.info and head.info.figures:  # A repeat run takes none.
             self.counts.add(base.info, head.info)

@@ -1,12 +1,24 @@
 """Did the two sides measure the same thing?"""
 
 from collections.abc import Iterator, Mapping
+from enum import Enum, auto
 
 from ..._util.signature import Argument
 from ..._util.units import first_few
 from ...measure.timing.sampling import CallInfo
 
 _ABSENT = Argument("absent")
+
+
+class Basis(Enum):
+    """What a comparison runs on its two sides."""
+
+    #: Each side's own test, which has to have the same inputs.
+    OWN_TESTS = auto()
+    #: The head's test, on the base's code too.
+    NEW_TEST = auto()
+    #: Each side's own test, whatever its inputs.
+    ANY_INPUTS = auto()
 
 
 def other_settings(base: CallInfo, head: CallInfo) -> str | None:
@@ -21,33 +33,37 @@ def other_settings(base: CallInfo, head: CallInfo) -> str | None:
 class InputCheck:
     """Compares the sides' arguments, pair after pair. What the head itself varies is random, and left out."""
 
-    def __init__(self, *, same_test: bool) -> None:
-        #: Both sides run one test, so a module that differs does so because of the code under test.
-        self._same_test = same_test
+    def __init__(self, basis: Basis) -> None:
+        self._basis = basis
         self._first: Mapping[str, Argument] | None = None
-        self._random_values: set[str] = set()
+        self._random: set[str] = set()
         #: The arguments whose very size or keys are random.
         self.random_shapes: set[str] = set()
+        #: The values around the call that differ, which may be inputs or may be the code under test.
+        self.other_values = ""
 
     def difference(self, base: CallInfo, head: CallInfo) -> str | None:
         if self._first is None:
             self._first = head.arguments
         for path, first, now in _differing(self._first, head.arguments):
-            if first.kind == now.kind:
-                self._random_values.add(path)
+            if first.kind == now.kind or first.is_captured or now.is_captured:
+                self._random.add(path)
             else:
                 self.random_shapes.add(first.name or now.name)
-        named = [
-            f"{path} was {was} and is {now}"
-            for path, was, now in _differing(base.arguments, head.arguments)
-            if not self._is_excused(path, was, now)
-        ]
-        return f"the inputs differ: {first_few(named, 3)}" if named else None
+        inputs, values = [], []
+        for path, was, now in _differing(base.arguments, head.arguments):
+            if not self._is_excused(path, was, now):
+                is_resized = was.is_captured and now.is_captured and was.kind != now.kind
+                is_input = is_resized or not (was.is_captured or now.is_captured)
+                (inputs if is_input else values).append(f"{path} was {was} and is {now}")
+        self.other_values = first_few(values, 3) if values and self._basis is Basis.OWN_TESTS else ""
+        return f"the inputs differ: {first_few(inputs, 3)}" if inputs and self._basis is not Basis.ANY_INPUTS else None
 
     def _is_excused(self, path: str, was: Argument, now: Argument) -> bool:
-        if self._same_test and was.of_module and now.of_module:
-            return True
-        return (was.name or now.name) in self.random_shapes or (was.kind == now.kind and path in self._random_values)
+        if self._basis is Basis.NEW_TEST and was.of_module and now.of_module:
+            return True  # Under one test, it is the code that has laid the module out differently.
+        is_alike = was.kind == now.kind or was.is_captured or now.is_captured
+        return (was.name or now.name) in self.random_shapes or (is_alike and path in self._random)
 
 
 def _differing(one: Mapping[str, Argument], other: Mapping[str, Argument]) -> Iterator[tuple[str, Argument, Argument]]:

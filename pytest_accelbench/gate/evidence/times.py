@@ -1,37 +1,47 @@
 """The evidence on a case's time: its median, and its mean, which shows a cost on a minority of calls."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from statistics import median
 
 from ..._util.units import counted
 from ...results import Interval, Verdict
-from ..case import Outcome
+from ..case import Outcome, Processes
 from ..sampler import Effort, Sampled
-from ..stats.model import Replicate, fit_times, paired, unpaired
+from ..stats.model import Replicate, fit_times, paired, reach_of_another, unpaired
 from ..stats.sequential import FALSE_RED, Decision, Rule, decide
 from ..trace import log
-from .assessment import MOST_PAIRS, Assessment
+from .assessment import ALARMING, MOST_PAIRS, Assessment
 
 TIME, MEAN_TIME = "time", "mean time"
 # The mean is far noisier than the median. Its threshold is this many times as high, and it has this share of the
 # chance of a false red.
 _MEAN_THRESHOLDS, _MEAN_SHARE = 3, 0.2
+# No case gets more of that chance than it would among this many. The rest covers a case that is far noisier than the
+# model's priors, which in a large suite has only a small share to begin with.
+_LEAST_CASES = 6
 # The seconds that a pair spends timing a case: in a hurry, usually, and at most.
 _SHORT_VISIT, _USUAL_VISIT, _LONG_VISIT = 0.04, 0.2, 2.0
 # Where time allows, a visit has room for this many calls, over both sides. Fewer are not worth starting a pair for.
 _CALLS_A_VISIT = 64
 # A visit ends early once its slices give the change to within this share of the threshold.
 _PRECISION = 0.2
+# A suspect that would fail as inconclusive gets this many pairs, so that noise alone seldom fails it.
+_MOST_PAIRS_IF_ALARMING = 36
+# The chance, on each side, that a fresh pair lies outside the forks' range although it runs the same code.
+_FALSE_DOUBT = 0.025
 
 
 @dataclass(frozen=True)
 class _Pair:
     median: Replicate
-    mean: Replicate
+    #: Only a pair that made an unbroken run has one.
+    mean: Replicate | None
     base: Sampled
     #: On either side, too few slices were uncontended.
     is_contended: bool
+    is_fork: bool
 
 
 class TimeEvidence:
@@ -47,27 +57,59 @@ class TimeEvidence:
         self.figure = TIME
         self.assessment: Assessment | None = None
 
-    def add(self, base: Sampled, head: Sampled, server: int, cases: int, *, alternating: bool) -> None:
-        by_median = (unpaired if alternating else paired)(base.slices, head.slices, server)
-        by_mean = Replicate(math.log(head.mean / base.mean), server)
-        self._pairs.append(_Pair(by_median, by_mean, base, base.is_contended or head.is_contended))
-        uncontended = [each for each in self._pairs if not each.is_contended]
-        # A side that has more threads than cores always waits, and that is then part of its time.
-        self._kept = uncontended if 4 * len(uncontended) >= len(self._pairs) else self._pairs
-        of_median = self._decide(self.medians, self._threshold, cases / (1 - _MEAN_SHARE))
+    def add(self, base: Sampled, head: Sampled, processes: Processes, server: int, cases: int) -> None:
+        """Take in a pair, given where it came from and how many `cases` share the chance of a false red."""
+        by_median = (unpaired if processes is Processes.ALTERNATING else paired)(base.slices, head.slices, server)
+        by_mean = Replicate(math.log(head.mean / base.mean), server) if base.mean and head.mean else None
+        is_contended = base.is_contended or head.is_contended
+        self._pairs.append(_Pair(by_median, by_mean, base, is_contended, processes < Processes.FRESH))
+        log.debug("%s", self._pairs[-1])
+        about_forks, cases = self._check_forks(), max(cases, _LEAST_CASES)
+        self._kept = _uncontended(self._pairs)
+        of_median = self._decide([each.median for each in self._kept], self._threshold, cases / (1 - _MEAN_SHARE))
         of_mean = self._hidden_by_median(of_median, cases)
-        log.debug(
-            "pair %s%s; median %s; mean %s",
-            by_median,
-            " (contended)" * self._pairs[-1].is_contended,
-            of_median,
-            of_mean,
+        log.debug("by the median %s; by the mean %s", of_median, of_mean)
+        decision, self.figure = (of_mean, MEAN_TIME) if of_mean else (of_median, TIME)
+        if about_forks is Outcome.FORKS_IN_DOUBT:
+            decision = dataclasses.replace(decision, verdict=Verdict.INCONCLUSIVE, is_final=False)
+        self._decision = decision
+        is_alarming = (
+            decision.verdict is Verdict.INCONCLUSIVE and self.is_slower and (self.interval or (0, 1))[1] >= ALARMING
         )
-        self._decision, self.figure = (of_mean, MEAN_TIME) if of_mean else (of_median, TIME)
-        reason = self._reason(self._decision, math.expm1(of_median.estimate))
+        most_pairs = _MOST_PAIRS_IF_ALARMING if is_alarming else MOST_PAIRS
+        applies = {
+            Outcome.UNDECIDED: True,
+            Outcome.PAST_THRESHOLD: self.is_slower and len(self._pairs) < most_pairs,
+            Outcome.SERVERS_SPENT: decision.needs_servers,
+            Outcome.FORKS_IN_DOUBT: about_forks is Outcome.FORKS_IN_DOUBT,
+            Outcome.FORKS_DIFFER: about_forks is Outcome.FORKS_DIFFER,
+        }
+        outcomes = frozenset(outcome for outcome in applies if applies[outcome] and not decision.is_final)
+        reason = self._reason(decision, math.expm1(of_median.estimate), is_alarming=is_alarming)
         self.assessment = Assessment(
-            self._decision.verdict, reason, self._outcomes(self._decision), pairs=len(self._kept)
+            decision.verdict, reason, outcomes, pairs=len(self.changes), is_alarming=is_alarming
         )
+
+    def _check_forks(self) -> Outcome | None:
+        """Code may take another path in a forked process. If two fresh pairs show that, drop the forks' pairs."""
+        forks, fresh = ([each for each in self._pairs if each.is_fork is kind] for kind in (True, False))
+        if not (forks and fresh):
+            return None
+        low, high = reach_of_another([each.median for each in _uncontended(forks)], _FALSE_DOUBT)
+        margin, seconds = max((high - low) / 2, math.log1p(self._threshold)), [each.base.median for each in forks]
+
+        def agrees(pair: _Pair) -> bool:
+            # The machine's speed drifts between pairs, so only a gross difference in the time itself counts.
+            return abs(pair.median.centre - (low + high) / 2) <= margin and min(
+                seconds
+            ) / 2 <= pair.base.median <= 2 * max(seconds)
+
+        if any(map(agrees, fresh)):
+            return None
+        if len(fresh) == 1:
+            return Outcome.FORKS_IN_DOUBT
+        self._pairs = fresh
+        return Outcome.FORKS_DIFFER
 
     @staticmethod
     def _decide(replicates: list[Replicate], threshold: float, shared_by: float) -> Decision:
@@ -76,25 +118,16 @@ class TimeEvidence:
 
     def _hidden_by_median(self, of_median: Decision, cases: int) -> Decision | None:
         """Return the decision on the mean if that shows, or may yet show, a regression that the median does not."""
-        means, threshold = [each.mean for each in self._kept], _MEAN_THRESHOLDS * self._threshold
-        if of_median.verdict is Verdict.REGRESSED or max(each.centre for each in means) < math.log1p(threshold):
+        means, threshold = self._means, _MEAN_THRESHOLDS * self._threshold
+        if of_median.verdict is Verdict.REGRESSED or all(each.centre < math.log1p(threshold) for each in means):
             return None
         of_mean = self._decide(means, threshold, cases / _MEAN_SHARE)
-        mean_change, median_change = math.expm1(of_mean.estimate), math.expm1(of_median.estimate)
+        mean_change = math.expm1(of_mean.estimate)
+        median_change = math.expm1(fit_times([each.median for each in self._pairs if each.mean]).centre)
         every_call_is_slower = median_change >= max(self._threshold, mean_change / 2)
         return None if mean_change < threshold or every_call_is_slower else of_mean
 
-    def _outcomes(self, decision: Decision) -> frozenset[Outcome]:
-        if decision.is_final:
-            return frozenset()
-        applies = {
-            Outcome.UNDECIDED: True,
-            Outcome.PAST_THRESHOLD: self.is_slower and len(self._pairs) < MOST_PAIRS,
-            Outcome.SERVERS_SPENT: decision.needs_servers,
-        }
-        return frozenset(outcome for outcome in applies if applies[outcome])
-
-    def _reason(self, decision: Decision, median_change: float) -> str:
+    def _reason(self, decision: Decision, median_change: float, *, is_alarming: bool) -> str:
         change, percent = math.expm1(decision.estimate), f"{100 * self._threshold:.3g}%"
         match decision.verdict:
             case Verdict.REGRESSED if self.figure == MEAN_TIME:
@@ -106,7 +139,10 @@ class TimeEvidence:
                 return f"sure to be faster, by about {-change:.0%}"
             case Verdict.UNCHANGED:
                 return f"sure to be less than {percent} slower"
-        reason = f"--accel-gate-time ran out after {counted(len(self._kept), 'process pair')}"
+        pairs = counted(len(self.changes), "process pair")
+        reason = f"--accel-gate-time ran out after {pairs}"
+        if is_alarming:
+            reason = f"could not tell whether it is slower: it seems so, but varies widely over {pairs}"
         if contended := sum(each.is_contended for each in self._pairs):
             reason += f"; a side waited for a core in {contended} of all {len(self._pairs)} pairs"
         return reason
@@ -121,17 +157,18 @@ class TimeEvidence:
         calibration = self._kept[-1].base.calibration if self._kept else None
         if calibration:
             seconds = max(seconds, min(share, _CALLS_A_VISIT * calibration.seconds))
-        in_a_row = not self._pairs or self.figure == MEAN_TIME
-        return Effort(min(max(seconds, overhead), _LONG_VISIT), in_a_row, calibration, _PRECISION * self._threshold)
+        unbroken_run = not self._pairs or self.figure == MEAN_TIME
+        return Effort(min(max(seconds, overhead), _LONG_VISIT), unbroken_run, calibration, _PRECISION * self._threshold)
 
     @property
-    def medians(self) -> list[Replicate]:
-        return [each.median for each in self._kept]
+    def _means(self) -> list[Replicate]:
+        return [each.mean for each in self._pairs if each.mean]
 
     @property
     def changes(self) -> tuple[float, ...]:
         """The change that each pair found, in the figure that the decision is about."""
-        return tuple(math.expm1((each.mean if self.figure == MEAN_TIME else each.median).centre) for each in self._kept)
+        replicates = self._means if self.figure == MEAN_TIME else [each.median for each in self._kept]
+        return tuple(math.expm1(each.centre) for each in replicates)
 
     @property
     def change(self) -> float | None:
@@ -155,5 +192,12 @@ class TimeEvidence:
         """The base's time and the head's. Two separate medians would differ by the machine's drift."""
         if self.change is None:
             return None
-        before = median(each.base.mean if self.figure == MEAN_TIME else each.base.median for each in self._kept)
+        means = [each.base.mean for each in self._pairs if each.base.mean]
+        before = median(means if self.figure == MEAN_TIME else [each.base.median for each in self._kept])
         return before, before * (1 + self.change)
+
+
+def _uncontended(pairs: list[_Pair]) -> list[_Pair]:
+    """Leave out the contended pairs, unless most are. A side with more threads than cores always waits."""
+    uncontended = [each for each in pairs if not each.is_contended]
+    return uncontended if 4 * len(uncontended) >= len(pairs) else pairs

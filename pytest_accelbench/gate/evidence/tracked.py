@@ -10,7 +10,7 @@ from ...results import Loss, Tracked, Verdict
 from ..case import Outcome
 from ..stats.model import Replicate, fit_plain
 from ..stats.sequential import FALSE_RED, Rule, decide
-from .assessment import MOST_PAIRS, Assessment
+from .assessment import ALARMING, MOST_PAIRS, Assessment
 
 COMPILE_TIME = "compile_time"
 # A loss of just the threshold is not past it, though in floating point 1 - 0.95 is over 0.05. This covers float32.
@@ -79,6 +79,10 @@ class _Series:
         outcomes = {Outcome.UNDECIDED if self.is_constant else Outcome.TRACKED_MOVED}
         outcomes |= {Outcome.PAST_THRESHOLD} if is_past else set()
         is_over = decision.is_final or len(pairs) >= kind.most_pairs
+        # Few pairs can be had, so the interval of a noisy figure would reach that far by chance.
+        is_alarming = (
+            decision.verdict is Verdict.INCONCLUSIVE and is_past and decision.estimate >= ALARMING * abs(before)
+        )
         levels, percent = _levels(name, before, after, figure.unit), f"{100 * threshold:.3g}%"
         seen = f"{levels} over {counted(len(pairs), 'process pair')}"
         match decision.verdict:
@@ -89,6 +93,8 @@ class _Series:
                 reason += "" if figure.better else ". It has no better=, so a change either way fails"
             case Verdict.UNCHANGED:
                 reason = f"{name} is sure to be no more than {percent} worse"
+            case _ if is_alarming:
+                reason = f"could not tell whether it is worse: {seen}, and it varies widely; steady it"
             case _ if is_over:
                 reason = f"{seen} varies too much to tell from a change of {percent}; steady it, or raise threshold="
             case _:
@@ -102,6 +108,7 @@ class _Series:
             cells.printable(f"{name} {cells.change((after - before) / abs(before), None)}" if before else levels),
             (Loss(name, before, after, margin, is_past),) if is_lost else (),
             len(pairs),
+            is_alarming,
         )
 
 

@@ -13,7 +13,6 @@ Each variance is estimated from the case's own pairs, and from a prior that coun
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean, median, stdev
@@ -22,9 +21,9 @@ from typing import NamedTuple
 from ..._util.stats import student_quantile
 from ...results import Interval
 
-# The prior standard deviation of a pair. A case that seems to have moved may just be one whose pairs differ by that
-# much, so this is the size of the estimate, within these bounds. Where the slices show more, it is that.
-_LEAST_DEVIATION, _MOST_DEVIATION = 0.03, 0.05
+# A case that seems to have moved may just be one whose pairs differ widely. So the prior standard deviation of a pair
+# is half the estimate, within these bounds. Where the slices show more, it is that.
+_LEAST_DEVIATION, _MOST_DEVIATION = 0.03, 0.1
 # The prior variance of a server is this, plus this share of a pair's.
 _SERVER_VARIANCE, _SERVER_SHARE = 0.008**2, 0.03
 # How many observations each prior counts as.
@@ -90,21 +89,32 @@ def fit_times(replicates: Sequence[Replicate]) -> Fit:
     values = [each * count / kept for each in _winsorised(centres, trim)]
     centre = fmean(sorted(centres)[trim : count - trim])
 
-    deviation = min(max(abs(centre), _LEAST_DEVIATION), _MOST_DEVIATION)
+    deviation = min(max(abs(centre) / 2, _LEAST_DEVIATION), _MOST_DEVIATION)
     prior = max(deviation**2, fmean(_winsorised([each.variance for each in replicates], trim)))
     seen = _scatter(values) * kept / (count * (kept - 1)) if kept > 1 else 0.0
     # A few pairs can agree by chance, so the prior raises their variance. It never lowers it.
     of_pairs = max(seen, _pooled(seen, kept - 1, prior, _PAIR_WEIGHT)) / count
     pair_freedom = kept - 1 + _PAIR_WEIGHT * min(1.0, prior / (of_pairs * count))
 
-    by_server = defaultdict(list)
-    for each, value in zip(replicates, values, strict=True):
-        by_server[each.server].append(value)
-    of_servers, server_freedom = _of_servers(list(by_server.values()), of_pairs)
+    of_servers, server_freedom = _of_servers(grouped_by_server(replicates, values), of_pairs)
 
     variance = of_pairs + of_servers
     freedom = variance**2 / (of_pairs**2 / pair_freedom + of_servers**2 / server_freedom)  # Satterthwaite's.
     return Fit(centre, variance, max(1, round(freedom)))
+
+
+def grouped_by_server(replicates: Sequence[Replicate], values: Sequence[float] = ()) -> list[list[float]]:
+    """Group the pairs' centres, or `values` in their place. The latest pair's server comes last."""
+    groups: dict[int, list[float]] = {}
+    for each, value in zip(replicates, values or [each.centre for each in replicates], strict=True):
+        groups[each.server] = [*groups.pop(each.server, ()), value]
+    return list(groups.values())
+
+
+def reach_of_another(replicates: Sequence[Replicate], risk: float) -> Interval:
+    """Bound what one more pair like these would find."""
+    fit = fit_times(replicates)
+    return fit._replace(variance=fit.variance * (1 + len(replicates))).interval(risk)
 
 
 def _of_servers(groups: Sequence[Sequence[float]], of_pairs: float) -> tuple[float, float]:

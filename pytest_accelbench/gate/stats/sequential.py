@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from ...results import Interval, Verdict
-from .model import Fit, Replicate
+from .model import Fit, Replicate, grouped_by_server
 
 #: The chance that a suite of identical code turns red, over all its cases and rounds. The same holds for its having a
 #: case that is called improved.
@@ -58,19 +58,20 @@ class Decision:
 def decide(replicates: Sequence[Replicate], fit: Fit, rule: Rule) -> Decision:
     """Judge a figure by its pairs so far."""
     estimate, threshold, pairs = fit.centre, rule.threshold, len(replicates)
-    servers = len({each.server for each in replicates})
-    latest = [each.centre for each in replicates if each.server == replicates[-1].server]
+    by_server = grouped_by_server(replicates)
+    servers, latest = len(by_server), by_server[-1]
     sure = -math.inf, math.inf
     if abs(estimate) > threshold:
         sure = fit.interval(rule.risk_of_red(servers))
     is_sure = sure[0] > 0 or sure[1] < 0
-    needs_servers = is_sure and servers < rule.least_servers
+    # What the forks of one server agree on can be that server's bias. So several have to show it, each by itself.
+    shown = [math.copysign(1, estimate) * fmean(each) > threshold / 2 for each in by_server]
+    is_confirmed = shown[-1] and sum(shown) >= rule.least_servers
+    needs_servers = is_sure and shown[-1] and not is_confirmed
     if pairs < LEAST_PAIRS:
         return Decision(Verdict.INCONCLUSIVE, estimate, needs_servers=needs_servers and pairs == LEAST_PAIRS - 1)
     needs_servers |= len(latest) >= _PAIRS_A_SERVER
-    # What the forks of one server agree on can be that server's bias, so the latest has to show it too.
-    is_confirmed = math.copysign(1, estimate) * fmean(latest) > threshold / 2
-    if is_sure and is_confirmed and servers >= rule.least_servers:
+    if is_sure and is_confirmed:
         return Decision(Verdict.REGRESSED if estimate > 0 else Verdict.IMPROVED, estimate, sure, is_final=True)
     likely = fit.interval(rule.risk_of_green(pairs))
     if likely[1] <= threshold:

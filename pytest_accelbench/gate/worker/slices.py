@@ -1,13 +1,12 @@
 """A side's half of the sampling: it waits inside a benchmark, and does what the gate asks."""
 
 import cProfile
-import gc
 import os
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from statistics import fmean, median
 
 from ..._util.contention import Contention
@@ -78,13 +77,12 @@ def serve(
                 waited = coordination.agree(contention.share())
                 samples = positive([seconds for seconds, _ in times])
                 timed = SliceTimed(float(median(samples)), fmean(map(max, times)), waited, target.host_time > 0)
-                (uncontended if timed.is_uncontended else contended).setdefault(key, Timing([], calls)).samples.extend(
-                    samples
-                )
+                kept = uncontended if timed.is_uncontended else contended
+                kept.setdefault(key, Timing([], calls)).samples.extend(samples)
                 return timed
         raise UnexpectedMessage(request)
 
-    with undisturbed(sampling), _old_objects_frozen():
+    with undisturbed(sampling):
         while not isinstance(request := connection.receive(), Continue):
             connection.send(answer(request))
     if sampling.singly:  # Slices are batches of calls, so they cannot show the tail.
@@ -97,16 +95,6 @@ def serve(
         taken.update(zip(rest, timings, strict=True))
     flags = {key: ("contended",) if "contended" in each.flags else () for key, each in taken.items()}
     return [timing(taken[key].samples, taken[key].calls, sampling, flags[key]) for key in by_key]
-
-
-@contextmanager
-def _old_objects_frozen() -> Iterator[None]:
-    """Prevent a full garbage collection, which would slow the same side in every pair and so bias the result."""
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
 
 
 def _functions_run(target: Timeable, roots: Roots, coordination: Coordination) -> frozenset[tuple[str, int]]:

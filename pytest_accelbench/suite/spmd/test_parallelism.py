@@ -27,7 +27,9 @@ def assert_same(sharded: Tensor, expected: Tensor) -> None:
 
 def step(x: Tensor, weights: list[Tensor]) -> list[Tensor]:
     weights = [each.detach().requires_grad_() for each in weights]
-    grads = torch.autograd.grad(mlp(x, *weights).square().sum(), weights)
+    # Autograd's own thread may hold on to the gradients for a moment, and XLA would then make them outputs too.
+    with torch.autograd.set_multithreading_enabled(False):
+        grads = torch.autograd.grad(mlp(x, *weights).square().sum(), weights)
     return [each.detach() - 1e-3 * grad for each, grad in zip(weights, grads, strict=True)]
 
 
