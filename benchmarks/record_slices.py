@@ -1,4 +1,4 @@
-"""Record what the gate's pairs find on identical code, for tests/gate/test_replay.py.
+"""Record what the gate's pairs find on identical code, for tests/gate/test_error_rates.py.
 
 python benchmarks/record_slices.py > tests/gate/slices.json
 
@@ -15,34 +15,40 @@ from pathlib import Path
 import gate_projects as projects
 from common import pytest
 
-from pytest_accelbench.gate import entry
-from pytest_accelbench.gate import pool as pairs
+from pytest_accelbench.gate.case import Outcome, Processes
+from pytest_accelbench.gate.evidence.assessment import Assessment
+from pytest_accelbench.gate.evidence.cases import CaseEvidence
+from pytest_accelbench.gate.evidence.times import TimeEvidence
+from pytest_accelbench.gate.sampler import Effort
+from pytest_accelbench.results import Verdict
 
-PAIRS_A_TEMPLATE = 6
-#: By case and template, each pair's log ratios in hundredths of a percent: that of the means, and then each slice's.
+PAIRS_A_SERVER = 6
+#: By case and fork server, each pair's log ratios in hundredths of a percent: that of the means, and then each slice's.
 found = defaultdict(lambda: defaultdict(list))
 
 
 def pytest_configure():
-    weigh = entry.Entry.weigh
+    effort = TimeEvidence.effort
 
-    def record(self, base, head, peers, *, sequential):
-        weigh(self, base, head, peers, sequential=sequential)
-        self.settled = False
-        if base.sampled.contended or head.sampled.contended:
-            return
-        was, now = ([side.sampled.mean, *(t for each in side.sampled.slices for t in each)] for side in (base, head))
-        found[self.id][self.template].append([round(1e4 * math.log(b / a)) for a, b in zip(was, now, strict=True)])
+    def record(self, run, base, head, cases):
+        pairs, outcome = found[self.id][run.server], Outcome.UNDECIDED
+        if run.mode.processes is Processes.FORKS and not (base.sampled.is_contended or head.sampled.is_contended):
+            was, now = ([side.sampled.mean, *side.sampled.slices] for side in (base, head))
+            pairs.append([round(1e4 * math.log(b / a)) for a, b in zip(was, now, strict=True)])
+            outcome = Outcome.SERVERS_SPENT if len(pairs) >= PAIRS_A_SERVER else outcome
+        self.times.assessment = Assessment(Verdict.INCONCLUSIVE, "it is being recorded", frozenset([outcome]))
 
-    entry.Entry.weigh = record
-    entry.Entry.is_suspect = entry.Entry.wants_profile = False
-    entry.Entry.is_done_with = lambda self, template: len(found[self.id].get(template, ())) >= PAIRS_A_TEMPLATE
-    pairs.Pairs.has_paid_off = lambda self, kind: False
+    CaseEvidence._add_figures = record
+    TimeEvidence.effort = lambda *args: Effort(
+        effort(*args).seconds, unbroken_run=True, precision=effort(*args).precision
+    )
 
 
 def pytest_unconfigure():
     if found:
-        Path("slices.json").write_text(json.dumps({case: list(each.values()) for case, each in found.items()}))
+        Path("slices.json").write_text(
+            json.dumps({case: list(filter(None, each.values())) for case, each in found.items()})
+        )
 
 
 def main():

@@ -1,4 +1,4 @@
-"""What a process's first compile loads, which a template can load once for all its forks.
+"""What a process's first compile loads, which a fork server can load once for all its forks.
 
 tests/test_private_names.py watches the names.
 """

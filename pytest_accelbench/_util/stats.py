@@ -14,7 +14,7 @@ _LEAST_BEYOND = 5
 def median_interval(samples: Sequence[float], confidence: float = 0.95) -> tuple[float, float]:
     """Return a distribution-free interval for the median of samples given in the order taken.
 
-    Neighbouring samples share the machine's mood, so runs of them count as one observation. Too few samples
+    System noise is correlated over seconds, so runs of samples count as one observation. Too few samples
     for the confidence give their whole range.
     """
     count = min(_BLOCKS, len(samples))

@@ -88,9 +88,12 @@ class Outcome(Enum):
     FIRST_CALL_IS_COLD = auto()
     BROKEN_BY_OUR_CALLS = auto()
     NO_ROOM_FOR_TWO = auto()
+    BASE_RAISED_BESIDE_HEAD = auto()
+    HEAD_RAISED_BESIDE_BASE = auto()
 
 
 _NO_SHORTCUTS = RunMode(Processes.FRESH, Depth.FULL)
+_ALONE = RunMode(Processes.ALTERNATING)
 _ACTIONS = {
     Outcome.UNDECIDED: Action(State.OPEN),
     Outcome.PAST_THRESHOLD: Action(State.SUSPECT),
@@ -104,7 +107,10 @@ _ACTIONS = {
     Outcome.BROKEN_BY_SHORTCUT: Action(State.UNSEEN, lasting=_NO_SHORTCUTS),
     Outcome.FIRST_CALL_IS_COLD: Action(State.UNSEEN, lasting=RunMode(Processes.FRESH, Depth.AS_WRITTEN)),
     Outcome.BROKEN_BY_OUR_CALLS: Action(State.UNSEEN, lasting=RunMode(Processes.ALTERNATING, Depth.AS_WRITTEN)),
-    Outcome.NO_ROOM_FOR_TWO: Action(State.UNSEEN, RunMode(depth=Depth.FULL), RunMode(Processes.ALTERNATING)),
+    Outcome.NO_ROOM_FOR_TWO: Action(State.UNSEEN, RunMode(depth=Depth.FULL), _ALONE),
+    # The test may need a port or a file to itself.
+    Outcome.BASE_RAISED_BESIDE_HEAD: Action(State.SETTLED, lasting=_ALONE),
+    Outcome.HEAD_RAISED_BESIDE_BASE: Action(State.UNSEEN, RunMode(depth=Depth.FULL), _ALONE),
 }
 #: The run that is reported is an ordinary one. Its times are what the forks' are checked against.
 FIRST_RUN = Action(State.UNSEEN, _NO_SHORTCUTS)

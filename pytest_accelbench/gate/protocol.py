@@ -68,7 +68,7 @@ class SideCollected(Collected):
 @dataclass(frozen=True)
 class SideFinished(Finished):
     loaded: Loaded = field(default_factory=Loaded)
-    #: The modules that a template should import for its forks.
+    #: The modules that a fork server should import for its forks.
     imported: frozenset[str] = frozenset()
     #: Why the timer could not time a call, by its key.
     untimeable: Mapping[str, str] = field(default_factory=dict)

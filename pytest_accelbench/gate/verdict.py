@@ -20,7 +20,7 @@ def judgement(case: CaseEvidence, changes: Changes) -> Judgement:
     verdict, times, seconds = case.verdict, case.times, case.times.seconds
     deciding = [each for each in case.assessments if each.verdict is verdict]
     is_about_time = verdict is Verdict.UNCHANGED and seconds
-    has_both = seconds and case.tracked.assessments and not case.obstacle
+    has_both = seconds and len(case.assessments) > 1
     return Judgement(
         verdict=verdict,
         reason=case.reason,

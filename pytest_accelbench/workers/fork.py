@@ -1,4 +1,4 @@
-"""The parent's hold on one fork of a child."""
+"""The parent's end of one fork of a child."""
 
 import os
 import threading
@@ -17,13 +17,13 @@ class Fork:
         (theirs_in, ours_out), (ours_in, theirs_out) = os.pipe(), os.pipe()
         self._pipes = Pipes(ours_in, ours_out)
         self._theirs: Pipes | None = Pipes(theirs_in, theirs_out)
-        #: What to send the template.
+        #: What to send the fork server.
         self.request = ForkWanted(os.getpid(), (theirs_in, theirs_out), preload)
         self._pid = 0
         self._stack = ExitStack()
 
     def attach(self, deliver: Callable[[bytes | None], None], timeout: float) -> None:
-        """Call this once the template has forked. `deliver` gets each message, and `None` after the last."""
+        """Call this once the fork server has forked. `deliver` gets each message, and `None` after the last."""
         self._let_go()
         if not self._pipes.speaks_within(timeout):
             raise TimeoutError

@@ -83,6 +83,7 @@ class Side:
     def start(self):
         if not self.is_running:
             self.is_running = True
+            self.machine.alive[self.number] += 1
             self.machine.spend(START, f"{self.name} started")
 
     def await_fork(self):
@@ -136,6 +137,8 @@ class Machine:
     neighbour: bool = False
     now: float = 0.0
     events: Counter = field(default_factory=Counter)
+    #: How many sides were started together, by their pair's number.
+    alive: Counter = field(default_factory=Counter)
     output: list = field(default_factory=list)
 
     def __post_init__(self):

@@ -54,6 +54,12 @@ def test_a_figure_that_cannot_be_compared_is_no_plain_pass_and_hides_no_slowdown
     assert found.reason.startswith("sure to be slower") == (verdict is Verdict.REGRESSED)
 
 
+def test_a_figure_that_only_the_base_knows_is_no_plain_pass():
+    found = judged(seen(figures={"peak_memory": 8}), seen(figures={"peak_memory": None}), pairs=3)
+    assert (found.verdict, found.time_verdict) == (Verdict.INCOMPARABLE, Verdict.UNCHANGED)
+    assert found.reason == "peak_memory is not known on the working tree"
+
+
 def test_counts_need_no_statistics_but_are_seen_twice():
     base = CallInfo("", {}, {"graphs": 1, "ops": 3, "fallbacks": None, "collectives": 2, "peak_memory": 1000})
     head = CallInfo("", {}, {"graphs": 2, "ops": 9, "fallbacks": 1, "collectives": 1, "peak_memory": 1040})

@@ -85,6 +85,19 @@ def test_a_device_that_takes_one_process_is_found_out_once():
     assert "".join(machine.output).count("takes one process at a time") == 1
 
 
+@pytest.mark.parametrize("loser", ["base", "head"])
+def test_a_test_that_needs_a_port_to_itself_is_compared_one_side_at_a_time(loser):
+    class Listens(Case):
+        def result(self, side):
+            is_taken = side.name == loser and side.machine.alive[side.number] == 2
+            return failed("OSError: Address already in use", reusable=True) if is_taken else super().result(side)
+
+    assert verdicts(Machine({"same": Listens(), "slower": Listens(1)}).gate()) == {
+        "same": "unchanged",
+        "slower": "regressed",
+    }
+
+
 def test_sides_that_cannot_fork_are_asked_once(monkeypatch):
     def refuse(side):
         side.machine.spend(0, "refused")

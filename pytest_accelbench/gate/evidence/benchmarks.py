@@ -100,7 +100,7 @@ class Benchmark:
             if any(call.is_cold for side in run.sides for call in side.calls.values()):
                 return Outcome.FIRST_CALL_IS_COLD
         if mode.processes >= Processes.FRESH and mode.depth >= Depth.FULL:
-            return None
+            return _raised_beside_the_other(run)
         if head_failed:
             return Outcome.BROKEN_BY_SHORTCUT
         if run.base and run.base.result.failure:
@@ -108,6 +108,16 @@ class Benchmark:
         timed = {key for key, case in self.cases.items() if case.times.assessment and not case.is_settled}
         has_stopped_measuring = any(timed - side.observations.keys() for side in run.sides)
         return Outcome.BROKEN_BY_SHORTCUT if has_stopped_measuring else None
+
+
+def _raised_beside_the_other(run: PairRun) -> Outcome | None:
+    """Tell whether just one of two live sides failed, and by an error rather than an assertion."""
+    failures = [side for side in run.sides if side.result.failure]
+    if not run.base or len(failures) != 1 or run.mode.processes is Processes.ALTERNATING:
+        return None
+    if (finished := failures[0].result.finished) and finished.orderly:
+        return None
+    return Outcome.HEAD_RAISED_BESIDE_BASE if failures[0] is run.head else Outcome.BASE_RAISED_BESIDE_HEAD
 
 
 def _without_arguments(calls: Mapping[str, CallInfo]) -> dict[str, CallInfo]:

@@ -93,7 +93,8 @@ class CaseEvidence:
         """Those that decide the verdict. A count that is worse makes the time beside the point."""
         if self.obstacle:
             return [self.obstacle.assessment()]
-        return list(filter(None, [self.counts.assessment or self.times.assessment, *self.tracked.assessments.values()]))
+        found = self.counts.assessment or self.times.assessment, self.counts.unknown, *self.tracked.assessments.values()
+        return list(filter(None, found))
 
     @property
     def verdict(self) -> Verdict:

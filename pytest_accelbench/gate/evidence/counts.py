@@ -32,10 +32,17 @@ class CountEvidence:
         self._limits = limits
         #: `None` unless the latest counts were worse.
         self.assessment: Assessment | None = None
+        #: `None` unless the base has a figure that the head lacks, which could hide a regression.
+        self.unknown: Assessment | None = None
         #: The figures that differ and are no regression, each as `name before -> after`.
         self.others: list[str] = []
 
     def add(self, base: CallInfo, head: CallInfo) -> None:
+        gated = (figure.name for figure in FIGURES if figure.gate in (Gating.EXACT, Gating.THRESHOLD))
+        lost = ", ".join(
+            name for name in gated if base.figures.get(name) is not None and head.figures.get(name) is None
+        )
+        self.unknown = Assessment(Verdict.INCOMPARABLE, f"{lost} is not known on the working tree") if lost else None
         worse, headlines, losses, self.others = [], [], [], []
         for figure in sorted(FIGURES, key=lambda figure: not figure.is_count):
             before, after = base.figures.get(figure.name), head.figures.get(figure.name)
@@ -57,4 +64,4 @@ class CountEvidence:
             self.assessment = None
 
     def clear(self) -> None:
-        self.assessment, self.others = None, []
+        self.assessment, self.unknown, self.others = None, None, []

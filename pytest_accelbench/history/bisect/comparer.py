@@ -140,7 +140,7 @@ def _errors(folder: Path) -> dict[str, str]:
 
 
 def _explained(case: str, found: Judgement, errors: Mapping[str, str]) -> Judgement:
-    """Put a verdict in the search's terms. A second chance counts, and a test that does not load is not removed."""
+    """Put a verdict in the search's terms. The new test's counts, and a test that does not load is not removed."""
     if found.second_chance:
         return msgspec.structs.replace(found, verdict=found.second_chance)
     if found.verdict is not Verdict.REMOVED:
