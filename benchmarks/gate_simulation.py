@@ -1,38 +1,83 @@
-"""How often the gate's real scheduler fails identical code, on the tests' simulated machine.
+"""The gate's real scheduler on the tests' simulated machine. The seconds are simulated ones.
 
-python benchmarks/gate_simulation.py [CASES:SUITES...]
-
-Every second suite runs beside the bursty neighbour. The seconds are simulated ones.
+python benchmarks/gate_simulation.py [CASES:SUITES...]   how often identical code fails, with and without the neighbour
+python benchmarks/gate_simulation.py terms               the same and other figures, with each term taken out in turn
 """
 
+import dataclasses
 import sys
 from collections import Counter
-from statistics import median
+from contextlib import ExitStack
+from statistics import fmean, median
+from unittest import mock
 
 from common import ROOT
 
+from pytest_accelbench.gate import pool
+from pytest_accelbench.gate.evidence import times
+from pytest_accelbench.gate.stats import model, sequential
+
 sys.path.insert(0, str(ROOT / "tests" / "gate"))
-from simulated_machine import Machine, suite
+from simulated_machine import Case, Machine, suite
+
+WITHOUT = {
+    "nothing": [],
+    "the prior of a pair": [(model, "_LEAST_DEVIATION", 1e-6), (model, "_MOST_DEVIATION", 1e-6)],
+    "its growing with the estimate": [(model, "_MOST_DEVIATION", model._LEAST_DEVIATION)],
+    "the slices' variance": [(times, "paired", lambda *args: dataclasses.replace(model.paired(*args), variance=0.0))],
+    "the prior of a server": [(model, "_SERVER_VARIANCE", 1e-12)],
+    "its share of a pair's": [(model, "_SERVER_SHARE", 0.0)],
+    "a second server": [(times, "Rule", lambda *args: sequential.Rule(*args, least_servers=1))],
+    "dividing the risk by six at least": [(times, "_LEAST_CASES", 1)],
+    "trimming": [(model, "_TRIMMED", 10**6)],
+    "new servers after six pairs": [(sequential, "_PAIRS_A_SERVER", 10**6)],
+    "ending a visit early": [(times, "_PRECISION", 0.0)],
+    "retiring servers by time": [(pool, "_LIFETIME", 10**6)],
+}
 
 
-def main():
-    for size in sys.argv[1:] or ["6:1000", "50:300", "1000:100"]:
-        cases, suites = map(int, size.split(":"))
-        found, seconds, open_cases = Counter(), [], 0
-        for seed in range(suites):
-            machine = Machine(suite(cases), seed, neighbour=seed % 2 == 1)
-            judgements = machine.gate().values()
-            found.update({str(each.verdict) for each in judgements if each.fails or str(each.verdict) == "improved"})
-            found["failed"] += any(each.fails for each in judgements)
-            open_cases += sum(str(each.verdict) == "inconclusive" for each in judgements)
-            seconds.append(machine.now)
+def identical(cases, suites):
+    found, seconds, open_cases = Counter(), [], 0
+    for seed in range(suites):
+        machine = Machine(suite(cases), seed, neighbour=seed % 2 == 1)
+        judgements = machine.gate().values()
+        found.update({str(each.verdict) for each in judgements if each.fails or str(each.verdict) == "improved"})
+        found["failed"] += any(each.fails for each in judgements)
+        open_cases += sum(str(each.verdict) == "inconclusive" for each in judgements)
+        seconds.append(machine.now)
+    print(
+        f"{cases} cases: {found['failed']} of {suites} suites failed ({found['regressed']} regressed, "
+        f"{found['inconclusive']} could not tell); {found['improved']} had an improved case; "
+        f"{open_cases / cases / suites:.1%} of the cases inconclusive; median {median(seconds):.0f} s",
+        flush=True,
+    )
+
+
+def falsely_changed(noise):
+    """Return how often a lone case of identical code is regressed or improved, at a threshold of 2%."""
+    found = (Machine({"a": Case(0, noise, 0.3)}, seed).gate(0.02, limit=25)["a"] for seed in range(500))
+    return fmean(str(each.verdict) in ("regressed", "improved") for each in found)
+
+
+def terms():
+    for name, patches in WITHOUT.items():
+        with ExitStack() as stack:
+            for patch in patches:
+                stack.enter_context(mock.patch.object(*patch))
+            wrong = ", ".join(
+                f"{noise} {falsely_changed(noise):.1%}" for noise in ("pairs", "slices", "wild pairs", "wild servers")
+            )
+            machines = [Machine(suite(6), seed) for seed in range(30)]
+            for machine in machines:
+                machine.gate()
+            slower = (Machine(suite(6, first=Case(0.03, "usual")), seed).gate(0.02, 30)["0"] for seed in range(20))
+            caught = fmean(each.fails for each in slower)
+        seconds = fmean(machine.now for machine in machines)
         print(
-            f"{cases} cases: {found['failed']} of {suites} suites failed ({found['regressed']} regressed, "
-            f"{found['inconclusive']} could not tell); {found['improved']} had an improved case; "
-            f"{open_cases / cases / suites:.1%} of the cases inconclusive; median {median(seconds):.0f} s",
-            flush=True,
+            f"without {name}: false changes {wrong}; six cases in {seconds:.1f} s; 3% caught {caught:.0%}", flush=True
         )
 
 
 if __name__ == "__main__":
-    main()
+    for given in sys.argv[1:] or ["6:1000", "50:300", "1000:100"]:
+        terms() if given == "terms" else identical(*map(int, given.split(":")))

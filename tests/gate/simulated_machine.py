@@ -191,7 +191,8 @@ class Replayed(Case):
     def __init__(self, servers, change, seed):
         super().__init__(change)
         self._draw = random.Random(seed)
-        self._servers, self._taken = self._draw.sample(servers, len(servers)), {}
+        whole = [pairs for pairs in servers if len(pairs) == len(servers[0])]  # The time limit cut the last one short.
+        self._servers, self._taken = self._draw.sample(whole, len(whole)), {}
 
     def timer(self, side):
         if not side.is_head:

@@ -26,7 +26,7 @@ class Rule:
     #: This figure's share of `FALSE_RED`.
     false_red: float
     #: The chance that the first test calls it unchanged when its loss is just the threshold.
-    false_green: float = 0.015
+    false_green: float = 0.01
     #: A change has to show in the pairs of this many fork servers.
     least_servers: int = 2
     #: If its pairs are limited, each test runs the same risks. Otherwise later tests have to run less.
