@@ -1,5 +1,6 @@
 """The private names of torch's profiler. tests/test_private_names.py watches them."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -20,7 +21,13 @@ STARTS = (
 
 def is_profiling() -> bool:
     # The second is for a profiler that another thread has started, or that follows every thread.
-    return bool(torch._C._autograd._profiler_enabled() or torch.autograd.profiler._is_profiler_enabled)
+    if torch._C._autograd._profiler_enabled() or torch.autograd.profiler._is_profiler_enabled:
+        return True
+    # In a schedule's warm-up, only the profiler's object shows that Kineto is taken. A second trace would crash it.
+    if not torch.autograd.profiler.KinetoStepTracker._step_dict:  # No such object exists, so the search is spared.
+        return False
+    kind = torch.autograd.profiler.profile
+    return any(type(each) is kind and each.entered and each.kineto_results is None for each in gc.get_referrers(kind))
 
 
 @contextmanager

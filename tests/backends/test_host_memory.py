@@ -3,6 +3,7 @@
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import torch
 from pytest_accelbench._compat import profiler
 from pytest_accelbench.backends.cpu import CpuBackend
 from pytest_accelbench.backends.work import Work
+from pytest_accelbench.errors import Unsupported
 from pytest_accelbench.measure.profiles import operator_times, write_profile
 
 pytestmark = pytest.mark.versions
@@ -97,6 +99,22 @@ def test_a_test_keeps_its_own_profile(accelbench):
         torch.ones(1).sin()
     assert_unknown(measured, "profiler")
     assert {"aten::mm", "aten::sin"} <= {event.name for event in profile.events()}
+
+
+@pytest.mark.parametrize("measured_step", range(4))
+def test_a_scheduled_profiler_survives_in_each_of_its_phases(measured_step):
+    traces = []
+    schedule = torch.profiler.schedule(wait=1, warmup=1, active=1, repeat=1)
+    with torch.profiler.profile(schedule=schedule, on_trace_ready=lambda done: traces.append(done.events())) as profile:
+        for step in range(4):
+            work = Work(lambda: (torch.ones(4).sin(), profile.step()))
+            if step == measured_step:
+                with suppress(Unsupported):
+                    CpuBackend("cpu").peak_memory(work)
+            else:
+                work.run()
+    (trace,) = traces
+    assert "aten::sin" in [event.name for event in trace]
 
 
 def test_a_call_with_its_own_profiler_gets_no_profile_of_ours(tmp_path):
