@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .torch import is_wrapper_subclass, packet_of
 
-_ALLOCATORS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+ALLOCATORS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 _BUILT_IN = {"aten", "prim", "prims", "profiler", "higher_order", "c10d", "_c10d_functional", "_dtensor"}
 
 
@@ -38,7 +38,7 @@ class NewBytesZeroed(TorchDispatchMode):
             with self:
                 return operator.redispatch(keys & below, *args, **kwargs)
         result = operator(*args, **kwargs)
-        is_new = packet_of(operator).__name__ in _ALLOCATORS and isinstance(result, torch.Tensor)
+        is_new = packet_of(operator).__name__ in ALLOCATORS and isinstance(result, torch.Tensor)
         if is_new and result.dtype in (torch.bool, torch.int8, torch.uint8) and result.numel():
             self.was_used = True
             result.zero_()

@@ -49,3 +49,16 @@ def all_threads_options() -> dict[str, Any] | None:
         return {"experimental_config": config(profile_all_threads=True)}
     except TypeError:  # As in torch 2.6.
         return None
+
+
+def allocations(profile: Any, span: str) -> list[tuple[bool, int, int]]:
+    """Return each allocation and free in order: whether `span` had begun, its address, and its signed size."""
+    events = list(profile.kineto_results.experimental_event_tree())
+    for event in events:
+        events += event.children
+    start = next(event.start_time_ns for event in events if event.name == span)
+    found = (event for event in events if event.tag == torch._C._profiler._EventType.Allocation)
+    return [
+        (event.start_time_ns >= start, event.extra_fields.ptr, event.extra_fields.alloc_size)
+        for event in sorted(found, key=lambda event: event.start_time_ns)
+    ]

@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import sys
+import threading
 import tracemalloc
 import weakref
 from collections.abc import Iterator
@@ -29,6 +30,11 @@ def forget_exit_handlers() -> None:
 
 def run_exit_handlers() -> None:
     atexit._run_exitfuncs()
+
+
+def threads_started_by_python() -> list[threading.Thread]:
+    """Leave out the native threads that have only called into Python, such as autograd's."""
+    return [each for each in threading.enumerate() if not isinstance(each, threading._DummyThread)]
 
 
 @contextmanager

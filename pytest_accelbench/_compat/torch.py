@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 import torch._functorch.config
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode
 
 from .._util import patching
 from .versions import torch_problem
@@ -255,6 +255,11 @@ def packet_of(operator: Any) -> Any:
     return getattr(operator, "_overloadpacket", operator)
 
 
+def may_write(operator: Any) -> bool:
+    """Tell whether an operator may write to an operand. Outside `aten`, a schema need not say so."""
+    return getattr(operator, "namespace", "") != "aten" or bool(operator._schema.is_mutable)
+
+
 def as_spied(tensor: torch.Tensor) -> torch.Tensor:
     """Return the tensor that an `OperatorSpy` sees in this one's place. On XLA, it lies within a wrapper."""
     return torch._from_functional_tensor(tensor) if torch._is_functional_tensor(tensor) else tensor
@@ -267,7 +272,23 @@ class OperatorSpy(TorchDispatchMode):
 
     def __init__(self, seen: Callable[[Any, Any, Any, Any], None]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._seen = seen
+        self._listeners = [seen]
+        self._outer: OperatorSpy | None = None
+
+    def __enter__(self) -> Any:
+        # A spy within another joins it. Up to torch 2.9, a second mode would show the first extra `detach` operators.
+        if isinstance(outer := _get_current_dispatch_mode(), OperatorSpy):
+            self._outer = outer
+            outer._listeners += self._listeners
+            return self
+        return super().__enter__()  # type: ignore[no-untyped-call]
+
+    def __exit__(self, *error: Any) -> None:
+        if self._outer:
+            del self._outer._listeners[-len(self._listeners) :]
+            self._outer = None
+        else:
+            super().__exit__(*error)  # type: ignore[no-untyped-call]
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -281,7 +302,8 @@ class OperatorSpy(TorchDispatchMode):
             if result is not NotImplemented:
                 return result
         result = operator(*args, **kwargs)
-        self._seen(operator, args, kwargs, result)
+        for seen in self._listeners:
+            seen(operator, args, kwargs, result)
         return result
 
 

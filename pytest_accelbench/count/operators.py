@@ -1,29 +1,23 @@
 """Count the operators of one eager call and their FLOPs, and record where they ran."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.utils.flop_counter import flop_registry
 
+from .._compat.allocation import ALLOCATORS
 from .._compat.dynamo import force_eager
-from .._compat.torch import OperatorSpy, packet_of
+from .._compat.torch import OperatorSpy, may_write, packet_of
 from ..backends.base import Backend
 from ..backends.work import Work
 from ..errors import AccelError
 from ..state.objects import listed_tensors
 from ..state.tensors import ORDINARY_FLOATS, address_of
+from .flops import MOVES, flops_of
+from .flops import NO_ARITHMETIC as NO_ARITHMETIC
 
 __tracebackhide__ = True
-
-_MOVES = {"_to_copy", "copy_", "_local_scalar_dense", "lift_fresh", "detach"}
-NO_ARITHMETIC = {"profiler", "prim", "prims", "c10d", "_c10d_functional", "_dtensor"}
-# Operators with many FLOPs. If one has no formula, the total is unknown.
-_HEAVY = re.compile(
-    r"m[mv]_?$|mm_reduce|matmul|dot$|conv(?!ert)|attention|transformer|rnn|lstm|gru|linalg_(?!vector)|fft|linear$|cdist"
-)
 
 
 class OperatorCounter:
@@ -40,7 +34,11 @@ class OperatorCounter:
         self.elements = 0
         #: The ordinary floating types that were computed in.
         self.dtypes: set[torch.dtype] = set()
+        #: Some operators ran out of the count's sight: on another thread, or in a loop of a lazy device's program.
+        self.has_missed_some = False
         self._ops = 0
+        #: The addresses of memory that the call has allocated, and that no operator has written yet.
+        self._unwritten: set[int] = set()
         self._flops: Counter[torch.dtype] = Counter()
         self._complete = self._all_counted = True
         self._computed: set[torch.device] = set()
@@ -52,6 +50,7 @@ class OperatorCounter:
                     backend.wait(prepared)
                 with OperatorSpy(self._seen):
                     results = work.run()
+                self._note_use(listed_tensors(results))
                 if wait:
                     backend.wait(results)
         except Exception as error:
@@ -72,8 +71,8 @@ class OperatorCounter:
 
     @property
     def counted_all(self) -> bool:
-        """Tell whether every heavy operator had a formula for its FLOPs."""
-        return self._complete and self._all_counted
+        """Tell whether every heavy operator was seen, and had a formula for its FLOPs."""
+        return self._complete and self._all_counted and not self.has_missed_some
 
     @property
     def product_dtype(self) -> torch.dtype | None:
@@ -101,45 +100,47 @@ class OperatorCounter:
         self._ops += 1
         name = packet_of(operator).__name__
         operands = tensors_among((*args, *kwargs.values()))
-        tensors = operands + tensors_among((result,))
+        results = tensors_among((result,))
+        tensors = operands + results
         devices = {tensor.device for tensor in tensors}
         self._touched |= devices
         self.dispatched[name, tuple(map(_shape, operands or tensors))] += 1
         if not getattr(operator, "is_view", False):
             self.elements += sum(tensor.numel() for tensor in tensors)
-            if name not in _MOVES:
+            if name not in MOVES:
                 self._computed |= devices
                 self.dtypes |= {tensor.dtype for tensor in tensors if tensor.dtype in ORDINARY_FLOATS}
-        # The CPU's attention and the in-place products have no formula of their own.
-        twin = getattr(torch.ops.aten, name.replace("_for_cpu", "").removesuffix("_"), None)
-        formula = flop_registry.get(packet_of(operator)) or (namespace == "aten" and flop_registry.get(twin))
-        if formula and any(map(_is_sparse, tensors)):  # The formulas go by shape.
+        self._follow_new_memory(operator, name, operands, results)
+        if (flops := flops_of(operator, args, kwargs, result, tensors)) is None:
             self._all_counted = False
-        elif formula and name.startswith("convolution_backward"):
-            self._flops[args[0].dtype] += _convolution_backward_flops(*args)
-        elif formula and namespace != "higher_order":
-            self._count_flops(formula, args, kwargs, result)
-        elif namespace not in NO_ARITHMETIC and (namespace != "aten" or _HEAVY.search(name)):
+        elif flops:
+            self._flops[operands[0].dtype] += flops
+
+    def _follow_new_memory(
+        self, operator: Any, name: str, operands: list[torch.Tensor], results: list[torch.Tensor]
+    ) -> None:
+        """Notice a kernel that is no operator, such as Triton's: the call uses memory that no operator has written."""
+        if name in ALLOCATORS:
+            self._unwritten |= _addresses(results)
+        elif self._unwritten and not getattr(operator, "is_view", False):
+            if may_write(operator):
+                self._unwritten -= _addresses(operands)
+            elif not (name.endswith("_like") or name.startswith("new_")):  # Those take only the shape.
+                self._note_use(operands)
+            self._unwritten -= _addresses(results)
+
+    def _note_use(self, tensors: Iterable[torch.Tensor]) -> None:
+        if self._unwritten and self._unwritten & _addresses(tensors):
             self._all_counted = False
 
-    def _count_flops(self, formula: Any, args: Any, kwargs: Any, result: Any) -> None:
-        # CUDA's products take an `out_dtype`, which the formulas have no place for.
-        operands = [each for each in args if not isinstance(each, torch.dtype)]
-        try:
-            self._flops[tensors_among(args)[0].dtype] += int(formula(*operands, **kwargs, out_val=result))
-        except Exception:  # A third party's formula may raise anything.
-            self._all_counted = False
+
+def _addresses(tensors: Iterable[torch.Tensor]) -> set[int]:
+    return set(filter(None, map(address_of, tensors)))
 
 
 def memory_of(tensor: torch.Tensor) -> int:
     """Return a key that a tensor shares with its views."""
     return address_of(tensor) or id(tensor)
-
-
-def _convolution_backward_flops(upstream: torch.Tensor, given: torch.Tensor, weight: torch.Tensor, *rest: Any) -> int:
-    """Each of the two gradients costs what forward does. torch's formula ignores groups in that of the weight."""
-    *_, transposed, _, _, wanted = rest
-    return 2 * (given if transposed else upstream).numel() * weight.shape[1:].numel() * sum(wanted[:2])
 
 
 def tensors_among(values: Iterable[Any]) -> list[torch.Tensor]:
@@ -154,9 +155,3 @@ def tensors_among(values: Iterable[Any]) -> list[torch.Tensor]:
 
 def _shape(tensor: torch.Tensor) -> object:
     return "nested" if tensor.is_nested else tuple(tensor.shape)
-
-
-def _is_sparse(tensor: torch.Tensor) -> bool:
-    """Tell whether a tensor has fewer elements than its shape says."""
-    dense = (tensor.layout == torch.strided or tensor.is_mkldnn) and not tensor.is_nested
-    return not dense or isinstance(tensor, torch.sparse.SparseSemiStructuredTensor)

@@ -8,6 +8,7 @@ from functools import partial
 from ..backends.counters import Kind
 from ..count.operators import OperatorCounter
 from ..count.precision import uncast_work
+from ..count.threads import computes_on_other_threads, other_threads_noted
 from ..errors import AccelError, Unsupported
 from .compile.warmup import Warm
 from .figures import FIGURES, Figure
@@ -25,6 +26,8 @@ class SteadyCall:
     implementation: Implementation
     warm: Warm
     operators: OperatorCounter
+    #: Some of its operators run on other Python threads.
+    is_threaded: bool
 
     def device_count(self, kind: Kind, name: str | None = None) -> int | None:
         return self.implementation.recorder.total(self.warm.steady_call, kind, name)
@@ -40,6 +43,8 @@ def _peak_memory(call: SteadyCall) -> int | None:
     implementation = call.implementation
     if implementation.is_replayed:  # A CUDA graph replays into memory that was set aside when it was recorded.
         return None
+    if call.is_threaded and implementation.config.mode.backend.device_type == "cpu":
+        raise Unsupported("it computes on another Python thread, whose memory torch does not report")
     return implementation.config.mode.backend.peak_memory(implementation.work())
 
 
@@ -61,14 +66,17 @@ METERS: dict[str, Callable[[SteadyCall], float | None]] = {
     "bytes_to_device": lambda call: call.device_count("to_device", "bytes"),
     "bytes_to_host": lambda call: call.device_count("to_host", "bytes"),
     "collectives": lambda call: call.device_count("collective"),
-    "ops": lambda call: call.operators.ops,
+    "ops": lambda call: None if call.operators.has_missed_some else call.operators.ops,
 }
 
 
 def read_meters(implementation: Implementation, warm: Warm) -> None:
     """Add the figures to the implementation's measurement, and fail or flag a call that they show to be wrong."""
     config, backend = implementation.config, implementation.config.mode.backend
-    implementation.steady_operators = operators = implementation.trace()
+    embedded = backend.meter.embedded()
+    with other_threads_noted() as threads:
+        implementation.steady_operators = operators = implementation.trace()
+    has_embedded = backend.meter.embedded() != embedded
     operators.check_device(implementation.measurement.output)
     if backend.lazy and warm.graphs == 0:
         raise AccelError(
@@ -76,7 +84,12 @@ def read_meters(implementation: Implementation, warm: Warm) -> None:
             "Return what it computes: a result that is dropped is never computed."
         )
     _check_precision(implementation, operators)
-    call = SteadyCall(implementation, warm, operators)
+    is_threaded = False
+    if config.coordination.agree(bool(threads)):
+        with backend.meter.unseen():
+            is_threaded = computes_on_other_threads(implementation.work(), backend.wait)
+    operators.has_missed_some = has_embedded or is_threaded
+    call = SteadyCall(implementation, warm, operators, is_threaded)
     for figure in FIGURES:
         if figure.name in METERS:
             value = _worst_of_the_ranks(_read(figure, call), config.coordination)
@@ -85,7 +98,7 @@ def read_meters(implementation: Implementation, warm: Warm) -> None:
     if warm.was_cached:
         implementation.measurement = implementation.measurement.with_flag("compile cached")
     is_plain_forward = not (backend.lazy or config.mode.backward or warm.compilers or config.coordination.slowest)
-    if operators.ops == 0 and is_plain_forward:
+    if implementation.measurement.counts.ops == 0 and is_plain_forward:
         implementation.flag("idle", idle_call(implementation.step, implementation.measurement.output))
 
 

@@ -58,7 +58,8 @@ def own_times(events: Sequence[Any]) -> dict[str, float]:
 def write_profile(work: Work, backend: Backend, stem: Path) -> None:
     stem.parent.mkdir(parents=True, exist_ok=True)
     try:
-        profile = _profiled(work, backend, record_shapes=True)
+        # With shapes recorded, torch_xla 2.9 crashes in a graph that has a `scan`.
+        profile = _profiled(work, backend, record_shapes=not backend.meter.embedded())
     except Unsupported as error:
         table = f"There is no profile, since {error}.\n"
     else:

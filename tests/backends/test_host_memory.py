@@ -46,7 +46,9 @@ def test_a_few_python_objects_leave_it_exact(accelbench):
 
 
 def test_tensors_of_a_pools_thread_make_it_unknown(accelbench, pool):
-    assert_unknown(accelbench(lambda x: pool.submit(x.repeat, 64).result(), torch.ones(4)), "another Python thread")
+    measured = accelbench(lambda x: pool.submit(x.mm, x).result() @ x, torch.ones(4, 4))
+    assert_unknown(measured, "another Python thread")
+    assert (measured.flops, measured.counts.ops) == (None, None)
 
 
 def test_tensors_of_a_thread_that_has_ended_make_it_unknown(accelbench):
@@ -122,3 +124,12 @@ def test_a_call_with_its_own_profiler_gets_no_profile_of_ours(tmp_path):
     assert operator_times(work, backend, 2) == {}
     write_profile(work, backend, tmp_path / "a")
     assert "profiler itself" in (tmp_path / "a.ops.txt").read_text()
+
+
+def test_the_peak_does_not_depend_on_what_an_earlier_profile_left_alive():
+    backend, kept = CpuBackend("cpu"), []
+    backend.peak_memory(Work(lambda: kept.append(torch.ones(MIB))))  # torch remembers this block's size.
+    work = Work(lambda: (kept.clear(), kept.append(torch.ones(MIB))))
+    first = backend.peak_memory(work)
+    kept[:] = [torch.ones(MIB + 64)]
+    assert backend.peak_memory(work) == first

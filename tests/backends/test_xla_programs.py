@@ -15,4 +15,4 @@ def test_fp32_and_tf32_each_run_their_own_program(run, sample):
 
 
 def test_a_scan_counts_for_each_turn_or_is_unknown(run, sample):
-    run(sample("xla_loops"), "--accel=xla", "--accel-device-count=2", fresh=True).passes(1)
+    run(sample("xla_loops"), "--accel=xla", "--accel-device-count=2", "--accel-profile=out", fresh=True).passes(1)
