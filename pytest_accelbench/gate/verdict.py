@@ -12,9 +12,6 @@ from ..results import Verdict
 from .checkout.changes import Changes
 from .evidence.cases import CaseEvidence
 
-_ON_OLD_CODE = "with the working tree's test on the base's code"
-_OWN_TESTS = "with each side's own test"
-
 
 def judgement(case: CaseEvidence, changes: Changes) -> Judgement:
     verdict, times, seconds = case.verdict, case.times, case.times.seconds
@@ -50,31 +47,6 @@ def _causes(case: CaseEvidence, changes: Changes) -> Iterator[str]:
         yield f"operators: {', '.join(operators)}"
     if functions := changes.functions_among(case.profiles.functions):
         yield f"changed code that it ran: {first_few(functions, 6)}"
-
-
-def with_new_test(first: Judgement, second: Judgement, *, same_obstacle: bool) -> Judgement:
-    """Add what the new test found on the old code. A sure change is the verdict, and anything else stands beside."""
-    if second.verdict in (Verdict.REGRESSED, Verdict.IMPROVED) or second.fails:
-        return msgspec.structs.replace(second, reason=f"{second.reason}, {_ON_OLD_CODE}", second_chance=second.verdict)
-    if first.verdict.compared:
-        return first
-    if not second.verdict.compared:
-        reason = first.reason if same_obstacle else f"{first.reason}; {_ON_OLD_CODE}, {second.reason}"
-        return msgspec.structs.replace(first, reason=reason)
-    reason = f"{first.reason}; {second.verdict} {_ON_OLD_CODE}"
-    return msgspec.structs.replace(second, verdict=first.verdict, reason=reason, second_chance=second.verdict)
-
-
-def with_any_inputs(first: Judgement, last: Judgement) -> Judgement:
-    """Add what each side's own test found, though their inputs differ. That can fail a case, but never clear it."""
-    if last.verdict is Verdict.REGRESSED or last.fails:
-        return msgspec.structs.replace(last, reason=f"{last.reason}, {_OWN_TESTS}, although {first.reason}")
-    if not last.verdict.compared:
-        return first
-    is_open = last.verdict is Verdict.INCONCLUSIVE
-    change = "" if last.change is None else f" ({last.change:+.0%})"
-    reason = f"{first.reason}; {'inconclusive' if is_open else 'not slower'}{change} {_OWN_TESTS}"
-    return msgspec.structs.replace(first, reason=reason, second_chance=last.verdict if is_open else None)
 
 
 def under_policy(name: str, found: Judgement, options: Options) -> Judgement:

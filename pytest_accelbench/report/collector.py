@@ -113,9 +113,9 @@ class Collector:
             for row in rows:
                 self._store(row)
         result = yield
-        reporter = self._config.pluginmanager.get_plugin("terminalreporter")
-        for problem in self._unwritten if reporter else ():  # After pytest's own last line, which may say "passed".
-            reporter.write_line(f"ERROR: --accel-report: {problem}", red=True)
+        if reporter := self._config.pluginmanager.get_plugin("terminalreporter"):
+            for problem in self._unwritten:  # After pytest's own last line, which may say "passed".
+                reporter.write_line(f"ERROR: --accel-report: {problem}", red=True)
         return result
 
     @pytest.hookimpl(optionalhook=True)

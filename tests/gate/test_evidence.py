@@ -6,13 +6,14 @@ import pytest
 
 from pytest_accelbench._util.units import parse_growth
 from pytest_accelbench.gate.case import Outcome, Processes, RunMode
+from pytest_accelbench.gate.changed_tests import with_any_inputs, with_new_test
 from pytest_accelbench.gate.evidence.cases import CaseEvidence
 from pytest_accelbench.gate.evidence.counts import CountEvidence, Limits
 from pytest_accelbench.gate.evidence.inputs import Basis, other_settings
 from pytest_accelbench.gate.evidence.runs import Observation, PairRun, SideRun
 from pytest_accelbench.gate.protocol import Profiled
 from pytest_accelbench.gate.sampler import Sampled
-from pytest_accelbench.gate.verdict import judgement, under_policy, with_any_inputs, with_new_test
+from pytest_accelbench.gate.verdict import judgement, under_policy
 from pytest_accelbench.measure.timing.sampling import CallInfo
 from pytest_accelbench.options import Options
 from pytest_accelbench.report.schema import Judgement

@@ -50,7 +50,8 @@ class InputCheck:
                 self._random.add(path)
             else:
                 self.random_shapes.add(first.name or now.name)
-        inputs, values = [], []
+        inputs: list[str] = []
+        values: list[str] = []
         for path, was, now in _differing(base.arguments, head.arguments):
             if not self._is_excused(path, was, now):
                 is_resized = was.is_captured and now.is_captured and was.kind != now.kind

@@ -2,17 +2,18 @@
 
 import dataclasses
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from statistics import median
 
 from ..._util.units import counted
 from ...results import Interval, Verdict
 from ..case import Outcome, Processes
 from ..sampler import Effort, Sampled
-from ..stats.model import Replicate, fit_times, paired, reach_of_another, unpaired
+from ..stats.model import Replicate, fit_times
 from ..stats.sequential import FALSE_RED, Decision, Rule, decide
 from ..trace import log
 from .assessment import ALARMING, MOST_PAIRS, Assessment
+from .timed_pairs import TimedPair, forks_disagree, uncontended
 
 TIME, MEAN_TIME = "time", "mean time"
 # The mean is far noisier than the median. Its threshold is this many times as high, and it has this share of the
@@ -29,19 +30,6 @@ _CALLS_A_VISIT = 64
 _PRECISION = 0.2
 # A suspect that would fail as inconclusive gets this many pairs, so that noise alone seldom fails it.
 _MOST_PAIRS_IF_ALARMING = 36
-# The chance, on each side, that a fresh pair lies outside the forks' range although it runs the same code.
-_FALSE_DOUBT = 0.025
-
-
-@dataclass(frozen=True)
-class _Pair:
-    median: Replicate
-    #: Only a pair that made an unbroken run has one.
-    mean: Replicate | None
-    base: Sampled
-    #: On either side, too few slices were uncontended.
-    is_contended: bool
-    is_fork: bool
 
 
 class TimeEvidence:
@@ -49,9 +37,9 @@ class TimeEvidence:
 
     def __init__(self, threshold: float) -> None:
         self._threshold = threshold
-        self._pairs: list[_Pair] = []
+        self._pairs: list[TimedPair] = []
         #: The pairs that count.
-        self._kept: list[_Pair] = []
+        self._kept: Sequence[TimedPair] = []
         self._decision: Decision | None = None
         #: Which time the decision is about.
         self.figure = TIME
@@ -59,13 +47,10 @@ class TimeEvidence:
 
     def add(self, base: Sampled, head: Sampled, processes: Processes, server: int, cases: int) -> None:
         """Take in a pair, given where it came from and how many `cases` share the chance of a false red."""
-        by_median = (unpaired if processes is Processes.ALTERNATING else paired)(base.slices, head.slices, server)
-        by_mean = Replicate(math.log(head.mean / base.mean), server) if base.mean and head.mean else None
-        is_contended = base.is_contended or head.is_contended
-        self._pairs.append(_Pair(by_median, by_mean, base, is_contended, processes < Processes.FRESH))
+        self._pairs.append(TimedPair.of(base, head, processes, server))
         log.debug("%s", self._pairs[-1])
         about_forks, cases = self._check_forks(), max(cases, _LEAST_CASES)
-        self._kept = _uncontended(self._pairs)
+        self._kept = uncontended(self._pairs)
         of_median = self._decide([each.median for each in self._kept], self._threshold, cases / (1 - _MEAN_SHARE))
         of_mean = self._hidden_by_median(of_median, cases)
         log.debug("by the median %s; by the mean %s", of_median, of_mean)
@@ -73,43 +58,34 @@ class TimeEvidence:
         if about_forks is Outcome.FORKS_IN_DOUBT:
             decision = dataclasses.replace(decision, verdict=Verdict.INCONCLUSIVE, is_final=False)
         self._decision = decision
-        is_alarming = (
-            decision.verdict is Verdict.INCONCLUSIVE and self.is_slower and (self.interval or (0, 1))[1] >= ALARMING
-        )
-        most_pairs = _MOST_PAIRS_IF_ALARMING if is_alarming else MOST_PAIRS
-        applies = {
-            Outcome.UNDECIDED: True,
-            Outcome.PAST_THRESHOLD: self.is_slower and len(self._pairs) < most_pairs,
-            Outcome.SERVERS_SPENT: decision.needs_servers,
-            Outcome.FORKS_IN_DOUBT: about_forks is Outcome.FORKS_IN_DOUBT,
-            Outcome.FORKS_DIFFER: about_forks is Outcome.FORKS_DIFFER,
-        }
-        outcomes = frozenset(outcome for outcome in applies if applies[outcome] and not decision.is_final)
-        reason = self._reason(decision, math.expm1(of_median.estimate), is_alarming=is_alarming)
         self.assessment = Assessment(
-            decision.verdict, reason, outcomes, pairs=len(self.changes), is_alarming=is_alarming
+            decision.verdict,
+            self._reason(decision, math.expm1(of_median.estimate)),
+            frozenset(() if decision.is_final else filter(None, [about_forks, *self._needs(decision)])),
+            pairs=len(self.changes),
+            is_alarming=self._is_alarming,
         )
 
     def _check_forks(self) -> Outcome | None:
-        """Code may take another path in a forked process. If two fresh pairs show that, drop the forks' pairs."""
-        forks, fresh = ([each for each in self._pairs if each.is_fork is kind] for kind in (True, False))
-        if not (forks and fresh):
+        """One fresh pair that disagrees with the forks may be wild. If two do, drop the forks' pairs."""
+        if not forks_disagree(self._pairs, self._threshold):
             return None
-        low, high = reach_of_another([each.median for each in _uncontended(forks)], _FALSE_DOUBT)
-        margin, seconds = max((high - low) / 2, math.log1p(self._threshold)), [each.base.median for each in forks]
-
-        def agrees(pair: _Pair) -> bool:
-            # The machine's speed drifts between pairs, so only a gross difference in the time itself counts.
-            return abs(pair.median.centre - (low + high) / 2) <= margin and min(
-                seconds
-            ) / 2 <= pair.base.median <= 2 * max(seconds)
-
-        if any(map(agrees, fresh)):
-            return None
-        if len(fresh) == 1:
+        if len(fresh := [each for each in self._pairs if not each.is_fork]) == 1:
             return Outcome.FORKS_IN_DOUBT
         self._pairs = fresh
         return Outcome.FORKS_DIFFER
+
+    def _needs(self, decision: Decision) -> Iterator[Outcome]:
+        yield Outcome.UNDECIDED
+        if self.is_slower and len(self._pairs) < (_MOST_PAIRS_IF_ALARMING if self._is_alarming else MOST_PAIRS):
+            yield Outcome.PAST_THRESHOLD
+        if decision.needs_servers:
+            yield Outcome.SERVERS_SPENT
+
+    @property
+    def _is_alarming(self) -> bool:
+        is_open = self._decision is not None and self._decision.verdict is Verdict.INCONCLUSIVE
+        return is_open and self.is_slower and (self.interval is None or self.interval[1] >= ALARMING)
 
     @staticmethod
     def _decide(replicates: list[Replicate], threshold: float, shared_by: float) -> Decision:
@@ -127,7 +103,7 @@ class TimeEvidence:
         every_call_is_slower = median_change >= max(self._threshold, mean_change / 2)
         return None if mean_change < threshold or every_call_is_slower else of_mean
 
-    def _reason(self, decision: Decision, median_change: float, *, is_alarming: bool) -> str:
+    def _reason(self, decision: Decision, median_change: float) -> str:
         change, percent = math.expm1(decision.estimate), f"{100 * self._threshold:.3g}%"
         match decision.verdict:
             case Verdict.REGRESSED if self.figure == MEAN_TIME:
@@ -141,7 +117,7 @@ class TimeEvidence:
                 return f"sure to be less than {percent} slower"
         pairs = counted(len(self.changes), "process pair")
         reason = f"--accel-gate-time ran out after {pairs}"
-        if is_alarming:
+        if self._is_alarming:
             reason = f"could not tell whether it is slower: it seems so, but varies widely over {pairs}"
         if contended := sum(each.is_contended for each in self._pairs):
             reason += f"; a side waited for a core in {contended} of all {len(self._pairs)} pairs"
@@ -195,9 +171,3 @@ class TimeEvidence:
         means = [each.base.mean for each in self._pairs if each.base.mean]
         before = median(means if self.figure == MEAN_TIME else [each.base.median for each in self._kept])
         return before, before * (1 + self.change)
-
-
-def _uncontended(pairs: list[_Pair]) -> list[_Pair]:
-    """Leave out the contended pairs, unless most are. A side with more threads than cores always waits."""
-    uncontended = [each for each in pairs if not each.is_contended]
-    return uncontended if 4 * len(uncontended) >= len(pairs) else pairs

@@ -1,0 +1,124 @@
+"""Further comparisons for a benchmark that is new or has changed, so that it cannot hide a slowdown."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+
+import msgspec
+
+from ..report.schema import Judgement
+from ..results import Verdict
+from .checkout.changes import Changes
+from .checkout.new_tests import base_with_tests
+from .controller import SideNeverStarted
+from .evidence.benchmarks import Benchmark
+from .evidence.cases import CaseEvidence, Cause
+from .evidence.inputs import Basis
+from .progress import Progress
+from .sides import Sides
+from .verdict import judgement
+
+_ON_OLD_CODE = "with the working tree's test on the base's code"
+_OWN_TESTS = "with each side's own test"
+
+
+class ChangedTests:
+    """Starts from the verdicts of each side's own tests. Each comparison replaces some of them."""
+
+    def __init__(
+        self,
+        benchmarks: Sequence[Benchmark],
+        changes: Changes,
+        set_up: Callable[[Changes], AbstractContextManager[Sides]],
+        progress: Progress,
+    ) -> None:
+        self._benchmarks = benchmarks
+        self._changes = changes
+        self._set_up = set_up
+        self._progress = progress
+        self._causes = {case.id: case.cause for case in _cases(benchmarks)}
+        #: By case id.
+        self.judgements = {case.id: judgement(case, changes) for case in _cases(benchmarks)}
+        #: The git-ignored files that these comparisons copied to a base.
+        self.copied: Sequence[str] = ()
+
+    def compare_on_old_code(self) -> None:
+        """Run the new test on the old code."""
+        head = self._changes.head
+        if not (self._changes.files and (again := self._chosen(Basis.NEW_TEST, _may_do_other_work))):
+            return
+        self._progress.note("running the working tree's tests on the base's code, for what is new or has changed")
+        with base_with_tests(self._changes, {os.path.relpath(each.test.path, head.path) for each in again}) as tree:
+            changes = Changes(tree, head)
+            with self._set_up(changes) as sides:
+                try:
+                    sides.run(again)
+                except SideNeverStarted as error:  # The head's conftest may need what the base's code lacks.
+                    found = Judgement(Verdict.INCOMPARABLE, f"it does not load: {str(error).splitlines()[-1].strip()}")
+                    for name in (
+                        each.case(key).id for each in again for key in each.only or () if key not in each.cases
+                    ):
+                        self.judgements[name] = with_new_test(self.judgements[name], found, same_obstacle=False)
+            for case in _cases(again):
+                first, is_same = self.judgements[case.id], case.cause is self._causes[case.id]
+                self.judgements[case.id] = with_new_test(first, judgement(case, changes), same_obstacle=is_same)
+            self.copied = sides.provenance.copied
+
+    def compare_despite_inputs(self) -> None:
+        """Where the new test did not run on the old code with the same inputs, compare each side's own."""
+
+        def is_unmatched(case: CaseEvidence) -> bool:
+            return (
+                case.cause in (Cause.OTHER_INPUTS, Cause.OTHER_SETTINGS) and not self.judgements[case.id].second_chance
+            )
+
+        if again := self._chosen(Basis.ANY_INPUTS, is_unmatched):
+            self._progress.note("comparing each side's own test, although their inputs differ")
+            with self._set_up(self._changes) as sides:
+                sides.run(again)
+            for case in _cases(again):
+                self.judgements[case.id] = with_any_inputs(self.judgements[case.id], judgement(case, self._changes))
+
+    def _chosen(self, basis: Basis, chooses: Callable[[CaseEvidence], bool]) -> list[Benchmark]:
+        again = []
+        for each in self._benchmarks:
+            keys = [key for key, case in each.cases.items() if chooses(case)]
+            if keys and each.result and not each.result.failure:
+                again.append(Benchmark(each.test, each.limits, basis, keys))
+        return again
+
+
+def _cases(benchmarks: Sequence[Benchmark]) -> Iterator[CaseEvidence]:
+    return (case for each in benchmarks for case in each.cases.values())
+
+
+def _may_do_other_work(case: CaseEvidence) -> bool:
+    """Tell whether the base's own test may not do the same work as the head's."""
+    if case.verdict is Verdict.UNCHANGED:
+        return bool(case.inputs.other_values)
+    return case.verdict in (Verdict.NEW, Verdict.INCOMPARABLE)
+
+
+def with_new_test(first: Judgement, second: Judgement, *, same_obstacle: bool) -> Judgement:
+    """Add what the new test found on the old code. A sure change is the verdict, and anything else stands beside."""
+    if second.verdict in (Verdict.REGRESSED, Verdict.IMPROVED) or second.fails:
+        return msgspec.structs.replace(second, reason=f"{second.reason}, {_ON_OLD_CODE}", second_chance=second.verdict)
+    if first.verdict.compared:
+        return first
+    if not second.verdict.compared:
+        reason = first.reason if same_obstacle else f"{first.reason}; {_ON_OLD_CODE}, {second.reason}"
+        return msgspec.structs.replace(first, reason=reason)
+    reason = f"{first.reason}; {second.verdict} {_ON_OLD_CODE}"
+    return msgspec.structs.replace(second, verdict=first.verdict, reason=reason, second_chance=second.verdict)
+
+
+def with_any_inputs(first: Judgement, last: Judgement) -> Judgement:
+    """Add what each side's own test found, though their inputs differ. That can fail a case, but never clear it."""
+    if last.verdict is Verdict.REGRESSED or last.fails:
+        return msgspec.structs.replace(last, reason=f"{last.reason}, {_OWN_TESTS}, although {first.reason}")
+    if not last.verdict.compared:
+        return first
+    is_open = last.verdict is Verdict.INCONCLUSIVE
+    change = "" if last.change is None else f" ({last.change:+.0%})"
+    reason = f"{first.reason}; {'inconclusive' if is_open else 'not slower'}{change} {_OWN_TESTS}"
+    return msgspec.structs.replace(first, reason=reason, second_chance=last.verdict if is_open else None)

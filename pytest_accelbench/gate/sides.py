@@ -1,0 +1,64 @@
+"""Set two trees up as the base and the head, and run benchmarks on them."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+
+from ..workers.assignments import WorkerKind
+from ..workers.group import Launch
+from ..workers.leases import Lease
+from .checkout.changes import Changes
+from .checkout.launching import Selection, launches
+from .checkout.provenance import Provenance
+from .controller import SideController
+from .evidence.benchmarks import Benchmark
+from .pool import Pool
+from .progress import Progress
+from .protocol import HEAD, Devices, SideCollected
+from .scheduler import Scheduler
+
+
+@dataclass
+class Sides:
+    """Two trees that are ready to be run, and what their processes have collected and loaded so far."""
+
+    launches: Mapping[str, Launch]
+    provenance: Provenance
+    lease: Lease
+    progress: Progress
+    collected: dict[str, SideCollected] = field(default_factory=dict)
+
+    def survey(self) -> None:
+        self.collected |= self._pool(()).survey()
+
+    def run(self, benchmarks: Sequence[Benchmark]) -> None:
+        """Collect evidence until no test is due."""
+        pools = {devices: self._pool(devices) for devices in dict.fromkeys(each.test.devices for each in benchmarks)}
+        limit, stop_watching = self.launches[HEAD].options.gate_time, self.provenance.stop_watching
+        with ExitStack() as stack:
+            for pool in pools.values():
+                stack.callback(pool.abort)
+            Scheduler(benchmarks, pools, limit, self.progress, once_all_have_run=stop_watching).run()
+            for pool in pools.values():
+                pool.close()
+                self.collected |= pool.collected
+
+    def _pool(self, devices: Devices) -> Pool:
+        def new_side(name: str, kind: WorkerKind | None, hash_seed: int) -> SideController:
+            launch = self.launches[name]
+            launch = dataclasses.replace(launch, indices={**launch.indices, **dict(devices)})
+            return SideController(name, launch, kind, self.provenance, hash_seed)
+
+        lease = self.lease.for_a_thread() if devices else self.lease
+        return Pool(new_side, self.provenance, lease, self.progress.note)
+
+
+@contextmanager
+def set_up(changes: Changes, selection: Selection, lease: Lease, progress: Progress) -> Iterator[Sides]:
+    with launches(changes.base, changes.head, selection) as both:
+        provenance = Provenance(changes, selection.project, selection.started)
+        try:
+            yield Sides(both, provenance, lease, progress)
+        finally:
+            provenance.stop_watching()
