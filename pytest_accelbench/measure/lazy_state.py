@@ -17,6 +17,7 @@ from ..call.step import Step
 from ..count.operators import memory_of, tensors_among
 from ..state.assignments import Assignment, parts_of
 from ..state.rewinding import SavedState
+from ..verify.lineage import FACTORY
 
 __tracebackhide__ = True
 
@@ -53,7 +54,7 @@ class InputFlow:
 
     def _seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
         name, results = packet_of(operator).__name__, tensors_among((result,))
-        operands = [] if name.endswith("_like") or name.startswith("new_") else tensors_among((*args, *kwargs.values()))
+        operands = [] if FACTORY.search(name) else tensors_among((*args, *kwargs.values()))
         read, made = _memory_in_all(operands), _memory_in_all(results)
         is_view = getattr(operator, "is_view", False)
         self.ops += 1

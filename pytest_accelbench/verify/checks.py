@@ -12,6 +12,7 @@ from .differences import check_failure
 from .effects import Effects
 from .probes import (
     kept_values,
+    lazy_state,
     module_state,
     other_values,
     precomputed_values,
@@ -33,6 +34,7 @@ PROBES: tuple[Callable[[Trials], None], ...] = (
     repeated_call.probe,
     used_memory.probe,
     module_state.probe,
+    lazy_state.probe,
     unwritten_memory.probe,
 )
 

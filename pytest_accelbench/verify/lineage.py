@@ -17,7 +17,7 @@ _WITH_A_SUMMAND = {"addmm", "addmv", "addbmm", "baddbmm"}
 # These copy, cast or lay out values.
 _MOVE = re.compile(r"copy|clone|detach|view|lift_fresh|_local_scalar_dense|^cat$|^stack$|^repeat|pad|^flip$")
 # These take only a shape and a type from their operand.
-_FACTORY = re.compile(r"_like$|^new_")
+FACTORY = re.compile(r"_like$|^new_")
 
 #: Positions in the list of a call's inputs.
 Sources = frozenset[int]
@@ -49,7 +49,7 @@ class Lineage:
     def seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
         name, results = packet_of(operator).__name__, tensors_among((result,))
         operands = [self._sources_of(each) for each in tensors_among((*args, *kwargs.values()))]
-        sources: Sources = frozenset() if _FACTORY.search(name) else frozenset().union(*operands)
+        sources: Sources = frozenset() if FACTORY.search(name) else frozenset().union(*operands)
         self._sources.update((memory, sources) for each in results for memory in _memory_in(each))
         is_move = getattr(operator, "is_view", False) or _MOVE.search(name)
         if sources and not is_move and getattr(operator, "namespace", "") not in NO_ARITHMETIC:

@@ -5,6 +5,8 @@ import pytest
 import torch
 from torch import nn
 
+from pytest_accelbench import AccelError
+
 pytestmark = pytest.mark.versions
 
 
@@ -152,3 +154,18 @@ def test_compared_implementations_each_keep_their_own_table_in_a_shared_module(a
     functions = {"first": lambda model, x: model(x), "second": lambda model, x: model(x)}
     measured = accelbench.compare(functions, Lazy(TABLES["constant"]), torch.randn(4, 4))
     assert [each.counts.ops for each in measured.values()] == [2, 2]
+
+
+@pytest.mark.accel(mode=["fwd", "fwd_bwd"])
+@pytest.mark.parametrize("make", [TABLES["constant"], lambda self, x: torch.randn(4, 4)], ids=["constant", "random"])
+def test_a_model_with_a_table_agrees_with_its_reference(accelbench, make):
+    assert accelbench.using(reference=Lazy(make))(Lazy(make), torch.randn(4, 4)).counts.ops < 6
+
+
+def test_a_model_that_is_wrong_only_once_it_has_its_table_fails(accelbench):
+    class Wrong(Lazy):
+        def forward(self, x):
+            return super().forward(x) if self.stored is None else x * self.stored[1:2]
+
+    with pytest.raises(AccelError, match="with what its first call has built"):
+        accelbench.using(reference=Lazy(TABLES["constant"]))(Wrong(TABLES["constant"]), torch.randn(4, 4))
