@@ -1,14 +1,11 @@
 """Refuse to time a call on fake or meta tensors. Their operators only work out shapes, so any time would be false."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from typing import Any
 
 import torch
 
-from .._compat.torch import OperatorSpy
-from ..backends.work import Work
-from ..count.operators import tensors_among
+from ..count.operators import OperatorCounter, tensors_among
 from ..errors import AccelError
 from ..state.objects import tensors_held_by, walk
 from ..state.tensors import has_no_data
@@ -29,20 +26,16 @@ def refuse_fake_inputs(functions: Iterable[Callable[..., Any]], arguments: objec
         raise AccelError(f"The call is given meta tensors, {_NO_TIME} Make them on a real device.")
 
 
-class FakeWork:
-    """Finds the fake and meta tensors that a call makes itself, or takes from a closure or a global."""
+class FakeCounter(OperatorCounter):
+    """Also finds the fake and meta tensors that a call makes itself, or takes from a closure or a global.
 
-    def __init__(self) -> None:
-        self._real = self._fake = 0
+    A second dispatch mode would not do: on torch 2.9, each one adds `detach` operators to the count.
+    """
 
-    def watched(self, work: Work) -> Work:
-        def run() -> object:
-            with OperatorSpy(self._seen):
-                return work.run()
-
-        return replace(work, run=run)
+    _real = _fake = 0
 
     def _seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
+        super()._seen(operator, args, kwargs, result)
         for tensor in tensors_among((result,)):
             if has_no_data(tensor):
                 self._fake += 1

@@ -25,7 +25,7 @@ from .compile.compiler import wrap
 from .compile.counters import check_counters
 from .compile.warmup import Compiled, Warm, WarmUp
 from .config import MeasureConfig
-from .fake import FakeWork
+from .fake import FakeCounter
 from .figures import FIGURES
 from .first_step import skip_first_step
 from .lazy_state import keep_lazy_state
@@ -150,13 +150,12 @@ class Implementation:
     def trace(self) -> OperatorCounter:
         """Make one eager call, and return the operators that it ran."""
         with self._backend.meter.unseen():
-            work, fake_work = self.work(eager=True), FakeWork()
-            is_watched = self.needs_real_tensors and self.steady_operators is None and not self._backend.lazy
-            operators = OperatorCounter(fake_work.watched(work) if is_watched else work, self._backend)
+            counter = FakeCounter if self.needs_real_tensors and not self._backend.lazy else OperatorCounter
+            operators = counter(self.work(eager=True), self._backend)
             self.step.drop_results()
             self._backend.wait()
-        if is_watched:
-            fake_work.refuse(self.measurement.output)
+        if isinstance(operators, FakeCounter):
+            operators.refuse(self.measurement.output)
         return operators
 
     def undo(self) -> None:

@@ -27,6 +27,12 @@ def test_steady_work_gets_no_note(accelbench):
     assert measure(accelbench, lambda x, n: x.sin()).notes == ()
 
 
+@pytest.mark.versions
+@pytest.mark.fwd_bwd
+def test_a_steady_backward_pass_gets_no_note(accelbench):
+    assert measure(accelbench, lambda x, n: x.exp()).notes == ()
+
+
 def test_work_that_keeps_growing_fails(accelbench):
     with pytest.raises(AccelError, match=r"(?s)keeps growing.*setup="):
         measure(accelbench, lambda x, n: x.repeat(n + 1).sin())
