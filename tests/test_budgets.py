@@ -37,7 +37,6 @@ def test_a_budget_does_not_pass_with_timing_off(run):
     assert list(run(source, "--benchmark-disable").outcomes().values()) == ["skipped"]
 
 
-def test_a_time_is_over_only_if_its_whole_interval_is():
-    figures = Measurement(median=1.2, interval=(0.9, 1.3))
-    assert not list(breaches({"time": 1.0}, figures))
-    assert list(breaches({"time": 0.8}, figures))
+@pytest.mark.parametrize(("low", "is_over"), [(0.9, False), (1.01, True)])
+def test_a_time_just_past_its_limit_is_over_only_if_its_whole_interval_is(low, is_over):
+    assert bool(list(breaches({"time": 1.0}, Measurement(median=1.02, interval=(low, 1.3))))) == is_over

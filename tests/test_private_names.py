@@ -9,7 +9,7 @@ import pytest
 import torch
 from packaging.version import Version
 
-from pytest_accelbench._compat import dynamo, inductor
+from pytest_accelbench._compat import dynamo, inductor, profiler
 from pytest_accelbench._compat import torch as torch_private
 from pytest_accelbench.backends import dispatcher
 
@@ -27,6 +27,7 @@ pytestmark = [pytest.mark.versions, pytest.mark.cuda_build]
         "_pytest.terminal:TerminalReporter",
         "atexit:_clear",
         "atexit:_run_exitfuncs",
+        "threading:_DummyThread",
         "weakref:finalize._registered_with_atexit",
         "weakref:finalize._registry",
         "pytest_benchmark.fixture:BenchmarkFixture._make_stats",
@@ -56,6 +57,16 @@ pytestmark = [pytest.mark.versions, pytest.mark.cuda_build]
         "torch._dynamo.utils:counters",
         "torch._dynamo.utils:get_compilation_metrics",
         "torch._functorch.config:donated_buffer",
+        "torch.autograd.profiler:KinetoStepTracker._step_dict",
+        "torch.autograd.profiler:_is_profiler_enabled",
+        "torch.autograd.profiler:_prepare_profiler",
+        "torch.autograd.profiler:_run_on_profiler_start",
+        "torch.autograd.profiler_legacy:_enable_profiler_legacy",
+        "torch.utils._python_dispatch:_get_current_dispatch_mode",
+        "torch:_C._autograd._profiler_enabled",
+        "torch:_C._profiler._EventType.Allocation",
+        "torch:_C._profiler._ExperimentalConfig",
+        "torch:ops.aten.copy_.default._schema.is_mutable",
         "torch.compiler.config:cache_key_tag",
         "torch.distributed._functional_collectives:AsyncCollectiveTensor.wait",
         "torch._inductor.cudagraph_trees:CUDAGraphTreeManager.record_function",
@@ -147,6 +158,11 @@ def test_inductor_counts_its_cache_hits_and_keeps_its_caches_under_the_known_nam
 
 def test_a_module_keeps_its_members_in_the_known_tables():
     assert set(torch_private.MODULE_TABLES) <= vars(torch.nn.Module()).keys()
+
+
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="an older torch may profile one thread only")
+def test_the_profiler_can_follow_every_thread():
+    assert profiler.all_threads_options()
 
 
 def test_new_memory_is_poisoned():

@@ -11,8 +11,8 @@ import torch.autograd.profiler_legacy
 
 from .._util import patching
 
-#: Each of torch's profilers starts with one of these.
-STARTS = (
+# Each of torch's profilers starts with one of these.
+_STARTS = (
     (torch.autograd.profiler, "_prepare_profiler"),
     (torch.autograd.profiler, "_run_on_profiler_start"),
     (torch.autograd.profiler_legacy, "_enable_profiler_legacy"),
@@ -37,7 +37,7 @@ def before_a_profiler_starts(action: Callable[[], None]) -> Iterator[None]:
         return original(*args, **kwargs)
 
     with ExitStack() as stack:
-        for module, name in STARTS:
+        for module, name in _STARTS:
             stack.enter_context(patching.attribute(module, name, partial(start, getattr(module, name))))
         yield
 
