@@ -140,7 +140,9 @@ def _parts(value: object, name: str) -> Iterator[tuple[str, Argument]]:
 
 
 def _is_module(value: object) -> bool:
-    return any(kind.__module__ == "torch.nn.modules.module" for kind in type(value).__mro__)
+    return any(
+        (kind.__module__, kind.__name__) == ("torch.nn.modules.module", "Module") for kind in type(value).__mro__
+    )
 
 
 def _argument(leaf: Any) -> Argument:

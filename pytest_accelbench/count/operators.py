@@ -15,7 +15,6 @@ from ..errors import AccelError
 from ..state.objects import listed_tensors
 from ..state.tensors import ORDINARY_FLOATS, address_of
 from .flops import MOVES, flops_of
-from .flops import NO_ARITHMETIC as NO_ARITHMETIC
 
 __tracebackhide__ = True
 
