@@ -1,6 +1,7 @@
 """Describe a call's inputs as text that is the same in any process or checkout. This module needs no torch."""
 
 import argparse
+import dis
 import enum
 import functools
 import hashlib
@@ -8,9 +9,10 @@ import inspect
 import itertools
 import numbers
 import os
+import sys
 import traceback
 import types
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -18,6 +20,8 @@ from .containers import leaves
 
 _MAX_LEAVES = 64
 _SIZED = (list, tuple, dict)
+#: The kind of a captured value that is not sure to be an input.
+_VALUE = "a value"
 
 
 class Argument(NamedTuple):
@@ -74,34 +78,68 @@ def arguments(fn: object, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dic
             kind = f"{len(parts)} values ({_digest(sorted(each.kind for each in in_order))})"
             parts = {name: Argument(kind, f"{len(parts)} values ({_digest([*sorted(parts), *in_order])})")}
         found |= {path: each._replace(name=name) for path, each in parts.items()}
-    captured = _captured_by(fn)
-    for name, value in {**named, **captured, "self": owner}.items():
-        if name in captured and not (callable(value) and not _is_module(value)):
-            found[f"the captured {name}"] = _outline(value)._replace(is_captured=True)
+    return found | _around(fn, {**named, "self": owner})
+
+
+def _around(fn: object, given: Mapping[str, object]) -> dict[str, Argument]:
+    """Describe what may set the size of a call's work without being passed to it."""
+    running = [frame.f_code for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    test_files = {code.co_filename for code in running}
+    captured = dict(_captured_by(fn, test_files))
+    captured |= {f"literals of {code.co_name}": _literals(code) for code in running if code.co_name.startswith("test")}
+    found = {}
+    for name, value in {**given, **captured}.items():
+        if name in captured and (_is_module(value) or not callable(value)):
+            outline = _outline(value)
+            if _is_imported(name, value):  # It belongs to the code under test, or to a helper.
+                outline = Argument(_VALUE, str(outline))
+            found[f"the captured {name}"] = outline._replace(is_captured=True)
         for field, each in _fields(value).items():
-            found[f"{name}.{field}"] = Argument("a field", str(_outline(each)), is_captured=True)
+            found[f"{name}.{field}"] = Argument(_VALUE, str(_outline(each)), is_captured=True)
     return found
 
 
-def _captured_by(fn: object) -> dict[str, object]:
-    """Return the closure, defaults and globals of a function of the test's own, and a lambda's literal numbers."""
-    if not (isinstance(fn, types.FunctionType) and _is_of_the_test(fn.__code__.co_filename)):
-        return {}
-    code = fn.__code__
-    found = {name: fn.__globals__[name] for name in code.co_names if name in fn.__globals__}
-    found |= dict(zip(reversed(code.co_varnames[: code.co_argcount]), reversed(fn.__defaults__ or ()), strict=False))
-    for name, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True):
-        with suppress(ValueError):  # It is not yet assigned.
-            found[name] = cell.cell_contents
-    if code.co_name == "<lambda>":
-        found["literals"] = repr([each for each in code.co_consts if isinstance(each, numbers.Real | tuple)])
-    return {name: value for name, value in found.items() if not isinstance(value, types.ModuleType)}
+def _captured_by(fn: object, test_files: Collection[str], depth: int = 3) -> Iterator[tuple[str, object]]:
+    """Yield the closure, defaults, globals and literals of the test's own function, and of those that it calls."""
+    held: dict[str, object] = {}
+    if isinstance(fn, functools.partial):
+        held = {"partial function": fn.func, "partial arguments": (*fn.args, *fn.keywords.values())}
+    elif isinstance(fn, types.FunctionType):
+        code = fn.__code__
+        if code.co_filename not in test_files and os.path.basename(code.co_filename) != "conftest.py":
+            return
+        held = {name: fn.__globals__[name] for name in code.co_names if name in fn.__globals__}
+        held |= zip(reversed(code.co_varnames[: code.co_argcount]), reversed(fn.__defaults__ or ()), strict=False)
+        for name, cell in zip(code.co_freevars, fn.__closure__ or (), strict=True):
+            with suppress(ValueError):  # It is not yet assigned.
+                held[name] = cell.cell_contents
+        held[f"literals of {code.co_name}"] = _literals(code)
+    for name, value in held.items():
+        if depth:
+            yield from _captured_by(value, test_files, depth - 1)
+        if not isinstance(value, types.ModuleType):
+            yield name, value
 
 
-def _is_of_the_test(file: str) -> bool:
-    """Tell whether a file is running now, as the test's is, or holds fixtures."""
-    running = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe()))
-    return os.path.basename(file) == "conftest.py" or file in running
+def _literals(code: types.CodeType) -> str:
+    """List the numbers that are written in a function, and in those that it defines."""
+
+    def numbers_in(value: object) -> list[str]:
+        if isinstance(value, tuple):
+            return [number for each in value for number in numbers_in(each)]
+        if isinstance(value, types.CodeType):
+            # From Python 3.14, a small integer is in the instruction itself.
+            small = tuple(each.arg for each in dis.get_instructions(value) if each.opname == "LOAD_SMALL_INT")
+            return numbers_in((value.co_consts, small))
+        return [str(value)] if type(value) in (int, float) else []
+
+    return " ".join(numbers_in(code))
+
+
+def _is_imported(name: str, value: object) -> bool:
+    """Tell whether more than one module has that object under that name."""
+    modules = (each for each in list(sys.modules.values()) if type(each) is types.ModuleType)
+    return isinstance(value, _SIZED) and sum(vars(each).get(name) is value for each in modules) > 1
 
 
 def _fields(value: object) -> dict[str, object]:
@@ -124,7 +162,7 @@ def _outline(value: object, depth: int = 2) -> Argument:
     if not isinstance(value, _SIZED):
         described = _argument(value)
         # Only a size is sure to be an input, so the type of anything else is part of its value.
-        return described if described.of_module or described.kind.endswith("]") else Argument("a value", str(described))
+        return described if described.of_module or described.kind.endswith("]") else Argument(_VALUE, str(described))
     items = itertools.islice(value.values() if isinstance(value, dict) else value, 8 if depth else 0)
     inner, size = [_outline(each, depth - 1) for each in items], f"{len(value)} values"
     return Argument(f"{size} ({_digest(each.kind for each in inner)})", f"{size} ({_digest(inner)})")

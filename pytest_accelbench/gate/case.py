@@ -77,6 +77,7 @@ class Outcome(Enum):
     UNDECIDED = auto()
     PAST_THRESHOLD = auto()
     SERVERS_SPENT = auto()
+    SOME_CALLS_STALL = auto()
     FORKS_IN_DOUBT = auto()
     FORKS_DIFFER = auto()
     TRACKED_MOVED = auto()
@@ -98,6 +99,8 @@ _ACTIONS = {
     Outcome.UNDECIDED: Action(State.OPEN),
     Outcome.PAST_THRESHOLD: Action(State.SUSPECT),
     Outcome.SERVERS_SPENT: Action(State.OPEN, RunMode(Processes.NEW_SERVERS)),
+    # The stall may be on a path that forks do not take.
+    Outcome.SOME_CALLS_STALL: Action(State.OPEN, RunMode(Processes.FRESH)),
     Outcome.FORKS_IN_DOUBT: Action(State.SUSPECT, RunMode(Processes.FRESH)),
     Outcome.FORKS_DIFFER: Action(State.SETTLED, lasting=RunMode(Processes.FRESH)),
     Outcome.TRACKED_MOVED: Action(State.OPEN, _NO_SHORTCUTS),

@@ -1,6 +1,8 @@
 """Further comparisons for a benchmark that is new or has changed, so that it cannot hide a slowdown."""
 
+import dataclasses
 import os
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 
@@ -64,20 +66,37 @@ class ChangedTests:
                 self.judgements[case.id] = with_new_test(first, judgement(case, changes), same_obstacle=is_same)
             self.copied = sides.provenance.copied
 
-    def compare_despite_inputs(self) -> None:
-        """Where the new test did not run on the old code with the same inputs, compare each side's own."""
+    def compare_despite_inputs(self, removed: Sequence[str]) -> None:
+        """Where the new test did not run on the old code with the same inputs, compare each side's own.
+
+        `removed` are the ids that only the base has. A case whose parameters have changed is compared with one of them.
+        """
+        new = [each.test.nodeid for each in self._benchmarks if any(map(_is_new, each.cases.values()))]
+        former = former_ids(new, removed)
 
         def is_unmatched(case: CaseEvidence) -> bool:
-            return (
-                case.cause in (Cause.OTHER_INPUTS, Cause.OTHER_SETTINGS) and not self.judgements[case.id].second_chance
-            )
+            differs = _is_new(case) or case.cause in (Cause.OTHER_INPUTS, Cause.OTHER_SETTINGS)
+            return differs and not self.judgements[case.id].second_chance
 
-        if again := self._chosen(Basis.ANY_INPUTS, is_unmatched):
+        again = [
+            each
+            for each in self._chosen(Basis.ANY_INPUTS, is_unmatched)
+            if each.test.nodeid not in set(new) - set(former)
+        ]
+        for each in again:
+            each.test = dataclasses.replace(each.test, base_nodeid=former.get(each.test.nodeid))
+        if again:
             self._progress.note("comparing each side's own test, although their inputs differ")
             with self._set_up(self._changes) as sides:
                 sides.run(again)
-            for case in _cases(again):
-                self.judgements[case.id] = with_any_inputs(self.judgements[case.id], judgement(case, self._changes))
+            for each in again:
+                for case in each.cases.values():
+                    first = self.judgements[case.id]
+                    if each.test.base_nodeid:
+                        first = msgspec.structs.replace(
+                            first, reason=f"the inputs differ: it was {each.test.base_nodeid}"
+                        )
+                    self.judgements[case.id] = with_any_inputs(first, judgement(case, self._changes))
 
     def _chosen(self, basis: Basis, chooses: Callable[[CaseEvidence], bool]) -> list[Benchmark]:
         again = []
@@ -92,9 +111,24 @@ def _cases(benchmarks: Sequence[Benchmark]) -> Iterator[CaseEvidence]:
     return (case for each in benchmarks for case in each.cases.values())
 
 
+def _is_new(case: CaseEvidence) -> bool:
+    return case.cause is Cause.NEW_TEST
+
+
+def former_ids(new: Sequence[str], removed: Sequence[str]) -> dict[str, str]:
+    """Pair the new and the removed ids of each test function in order, if it has as many of each."""
+    by_function: dict[str, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
+    for side, ids in enumerate((new, removed)):
+        for nodeid in ids:
+            by_function[nodeid.partition("[")[0]][side].append(nodeid)
+    return {
+        now: was for ids in by_function.values() if len(ids[0]) == len(ids[1]) for now, was in zip(*ids, strict=True)
+    }
+
+
 def _may_do_other_work(case: CaseEvidence) -> bool:
     """Tell whether the base's own test may not do the same work as the head's."""
-    if case.verdict is Verdict.UNCHANGED:
+    if case.verdict in (Verdict.UNCHANGED, Verdict.INCONCLUSIVE):
         return bool(case.inputs.other_values)
     return case.verdict in (Verdict.NEW, Verdict.INCOMPARABLE)
 
@@ -103,6 +137,9 @@ def with_new_test(first: Judgement, second: Judgement, *, same_obstacle: bool) -
     """Add what the new test found on the old code. A sure change is the verdict, and anything else stands beside."""
     if second.verdict in (Verdict.REGRESSED, Verdict.IMPROVED) or second.fails:
         return msgspec.structs.replace(second, reason=f"{second.reason}, {_ON_OLD_CODE}", second_chance=second.verdict)
+    if first.verdict is Verdict.UNCHANGED and not second.verdict.compared:  # Nothing shows that the work is the same.
+        reason = f"the inputs may differ, and {_ON_OLD_CODE}, {second.reason}"
+        return msgspec.structs.replace(first, verdict=Verdict.INCOMPARABLE, reason=reason, time_verdict=first.verdict)
     if first.verdict.compared:
         return first
     if not second.verdict.compared:

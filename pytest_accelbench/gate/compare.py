@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from .._util.units import first_few
 from ..options import Options
@@ -97,11 +98,15 @@ def compare(
             sides.run(benchmarks)
         changed = ChangedTests(benchmarks, changes, set_up_sides, progress)
         changed.compare_on_old_code()
-        changed.compare_despite_inputs()
+        at_base, at_head = sides.collected[BASE], {test.nodeid for test in sides.collected[HEAD].benchmarks}
+        removed = [test.nodeid for test in at_base.benchmarks if test.nodeid not in at_head]
+        changed.compare_despite_inputs(removed)
 
-    at_base, at_head = sides.collected[BASE], {test.nodeid for test in sides.collected[HEAD].benchmarks}
     gone = Judgement(Verdict.REMOVED, "the working tree has no such benchmark, or skips it", base=base.label)
-    judgements = changed.judgements | {test.nodeid: gone for test in at_base.benchmarks if test.nodeid not in at_head}
+    judgements = changed.judgements | dict.fromkeys(removed, gone)
+    outputs = {
+        Path(each).resolve() for each in (*options.report, options.debug) if each
+    }  # An earlier run may have left them.
     return Comparison(
         base.label,
         {name: under_policy(name, found, options) for name, found in judgements.items()},
@@ -115,7 +120,7 @@ def compare(
         _other_versions(sides.collected),
         base_is_empty=not (at_base.benchmarks or at_base.errors),
         absent=base.absent,
-        is_identical=not changes.files,
+        is_identical=all(head.path / name in outputs for name in changes.files),
     )
 
 

@@ -23,6 +23,11 @@ class GatedTest:
     path: str = ""
     #: Where tests are shared among devices, its own.
     devices: Devices = ()
+    #: The base's test that it is compared with, if that has other parameters.
+    base_nodeid: str | None = None
+
+    def id_on(self, side: str) -> str:
+        return self.base_nodeid if side == BASE and self.base_nodeid else self.nodeid
 
 
 @dataclass(frozen=True)

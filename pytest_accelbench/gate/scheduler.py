@@ -104,14 +104,14 @@ class Scheduler:
         with (pool.forked if source is Processes.FORKS else pool.fresh)(batch[0].test.assignment) as pair:
             base, head = pair.sides
             # New tests go last, so that both processes have the same history when they are compared.
-            batch.sort(key=lambda each: not base.has(each.test.nodeid))
+            batch.sort(key=lambda each: not base.has(each.test.id_on(BASE)))
             for benchmark, following in zip_longest(batch, batch[1:]):
                 if not (self._is_due(benchmark) and base.is_running and head.is_running):
                     return
                 if benchmark.action.mode.processes is Processes.ALTERNATING:  # An earlier test found the device taken.
                     return
                 visit = self._visit(benchmark, following, pool, pair, len(batch))
-                runs = visit.by([base, head] if base.has(benchmark.test.nodeid) else [head])
+                runs = visit.by([base, head] if base.has(benchmark.test.id_on(BASE)) else [head])
                 pool.check_loaded(pair, after_first_run=BASE in runs and benchmark.result is None)
                 self._add(visit, runs, pool, pair)
                 del pending[benchmark]
@@ -127,7 +127,7 @@ class Scheduler:
                 for benchmark, following in zip_longest(batch, batch[1:]):
                     if self._is_interrupted:
                         raise _Interrupted
-                    if name == HEAD or pair.sides[0].has(benchmark.test.nodeid):
+                    if name == HEAD or pair.sides[0].has(benchmark.test.id_on(BASE)):
                         pool.restart(pair, benchmark.test.assignment)  # It may have crashed in the test before.
                         visits[benchmark] = self._visit(benchmark, following, pool, pair, len(batch))
                         runs[benchmark] |= visits[benchmark].by(pair.sides)

@@ -1,6 +1,7 @@
 """Set two trees up as the base and the head, and run benchmarks on them."""
 
 import dataclasses
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -39,10 +40,14 @@ class Sides:
         with ExitStack() as stack:
             for pool in pools.values():
                 stack.callback(pool.abort)
-            Scheduler(benchmarks, pools, limit, self.progress, once_all_have_run=stop_watching).run()
+            Scheduler(benchmarks, pools, limit, self.progress, once_all_have_run=stop_watching, now=self._now).run()
             for pool in pools.values():
                 pool.close()
                 self.collected |= pool.collected
+
+    def _now(self) -> float:
+        """Waiting for another run on this host is not spent out of the time limit."""
+        return time.monotonic() - self.lease.waited
 
     def _pool(self, devices: Devices) -> Pool:
         def new_side(name: str, kind: WorkerKind | None, hash_seed: int) -> SideController:
@@ -51,7 +56,7 @@ class Sides:
             return SideController(name, launch, kind, self.provenance, hash_seed)
 
         lease = self.lease.for_a_thread() if devices else self.lease
-        return Pool(new_side, self.provenance, lease, self.progress.note)
+        return Pool(new_side, self.provenance, lease, self.progress.note, now=self._now)
 
 
 @contextmanager

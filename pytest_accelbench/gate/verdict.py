@@ -41,6 +41,8 @@ def judgement(case: CaseEvidence, changes: Changes) -> Judgement:
 def _causes(case: CaseEvidence, changes: Changes) -> Iterator[str]:
     if not (seconds := case.times.seconds):
         return
+    if case.inputs.other_values:
+        yield f"values that may be inputs: {case.inputs.other_values}"
     # The verdict's reason already names the counts that got worse.
     yield f"{'other counts' if case.counts.assessment else 'counts'}: {', '.join(case.counts.others) or 'none moved'}"
     if operators := case.profiles.slower_operators(*seconds):

@@ -57,10 +57,10 @@ class Visit:
 
     def _run_to_benchmark(self, sides: Sequence[SideController]) -> None:
         test, as_written = self.benchmark.test, self.mode.depth is Depth.AS_WRITTEN
-        following = self.following.test.nodeid if self.following else None
         earlier = self.benchmark.earlier if self.mode.depth is Depth.REPEAT else {}
         for side in shuffled(sides):
-            request = RunGated(test.nodeid, following, as_written, earlier.get(side.name, {}))
+            following = self.following.test.id_on(side.name) if self.following else None
+            request = RunGated(test.id_on(side.name), following, as_written, earlier.get(side.name, {}))
             side.begin(request, partial(self.lease.alone, test.assignment.timed))
             # The sides take turns if they time on the way: pytest-benchmark's own loop does, and so does an autotuner.
             if as_written or HOST not in test.assignment.timed:

@@ -11,6 +11,7 @@ import pytest
 from .._compat import pytest_benchmark
 from .._compat.pytest import TerminalReporter
 from ..errors import BadValue
+from ..options import options_of
 from ..results import SCHEMA, Row
 from ..workers.payload import Payload
 from . import files, records, summary
@@ -109,6 +110,8 @@ class Collector:
     @pytest.hookimpl(wrapper=True, tryfirst=True, specname="pytest_sessionfinish")
     def pytest_sessionfinish_before_saving(self, exitstatus: int) -> Generator[None, object, object]:
         self._status = exitstatus
+        if exitstatus == pytest.ExitCode.USAGE_ERROR and options_of(self._config).gate and not self._gate_problems:
+            self.add_problem("pytest refused the command, so the gate compared nothing. Its output says why.")
         for rows in self._pending.values():  # Ctrl-C came during a teardown.
             for row in rows:
                 self._store(row)

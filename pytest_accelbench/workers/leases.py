@@ -35,6 +35,8 @@ class Lease:
         self._holding: tuple[bool, list[str]] | None = None
         self._held = ExitStack()
         self._exported = {INHERITED: "1"}
+        #: The seconds that it has waited for other runs.
+        self.waited = 0.0
 
     def for_a_thread(self) -> "Lease":
         """Return a lease of its own for a thread. It leaves alone the environment, which all threads share."""
@@ -87,12 +89,14 @@ class Lease:
                     self._held.callback(next(filter(None, slots)).release)
 
     def _wait_for(self, file: Path, message: str) -> Any:
-        announce_at = time.monotonic() + self._after
+        begun = time.monotonic()
+        announce_at = begun + self._after
         while not (lock := _try_lock(file)):
             if time.monotonic() > announce_at:
                 self._announce(message)
                 announce_at = float("inf")
             time.sleep(_POLL)
+        self.waited += time.monotonic() - begun
         return lock
 
     @contextmanager

@@ -81,3 +81,11 @@ def test_recorded_slices_with_a_slowdown_are_red():
     found = Counter(verdict for each in replayed(40, 0.1) for verdict in each)
     assert found["unchanged"] <= 0.01 * found.total()
     assert found["regressed"] >= 0.8 * found.total()  # The recording is of a noisy machine.
+
+
+def test_a_stall_that_forks_do_not_have_is_red():
+    class StallsOutsideForks(Case):
+        def timer(self, side):
+            return lambda calls: (1e-3, 2e-3 if side.is_head and not side.is_fork else 1e-3)
+
+    assert verdicts({"a": StallsOutsideForks()}, 0) == ["regressed"]

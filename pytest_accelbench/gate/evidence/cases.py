@@ -26,6 +26,7 @@ class Cause(Enum):
     HEAD_FAILS = auto()
     HEAD_LACKS_IT = auto()
     BASE_DOES_NOT_LOAD = auto()
+    NEW_TEST = auto()
     BASE_LACKS_IT = auto()
     OTHER_SETTINGS = auto()
     BASE_FAILS = auto()
@@ -35,7 +36,7 @@ class Cause(Enum):
     OTHER_VALUES = auto()
 
 
-_VERDICTS = {Cause.HEAD_LACKS_IT: Verdict.REMOVED, Cause.BASE_LACKS_IT: Verdict.NEW}
+_VERDICTS = {Cause.HEAD_LACKS_IT: Verdict.REMOVED, Cause.NEW_TEST: Verdict.NEW, Cause.BASE_LACKS_IT: Verdict.NEW}
 # The next pair may not have these. It shows whether inputs that differ are random, for one.
 _WORTH_A_RETRY = (Cause.BASE_FAILS, Cause.NOT_TIMED, Cause.ESCAPED, Cause.OTHER_INPUTS)
 
@@ -131,7 +132,7 @@ class CaseEvidence:
         if run.base is None and run.base_error:
             return Obstacle(Cause.BASE_DOES_NOT_LOAD, f"the base side fails: {run.base_error}")
         if run.base is None:
-            return Obstacle(Cause.BASE_LACKS_IT, "the base has no such test")
+            return Obstacle(Cause.NEW_TEST, "the base has no such test")
         if failure := run.base.result.failure:
             return Obstacle(Cause.BASE_FAILS, f"the base side fails: {failure.headline}")
         if base is None and self.times.assessment:

@@ -79,6 +79,8 @@ class TimeEvidence:
         yield Outcome.UNDECIDED
         if self.is_slower and len(self._pairs) < (_MOST_PAIRS_IF_ALARMING if self._is_alarming else MOST_PAIRS):
             yield Outcome.PAST_THRESHOLD
+        if self.figure == MEAN_TIME:
+            yield Outcome.SOME_CALLS_STALL
         if decision.needs_servers:
             yield Outcome.SERVERS_SPENT
 
@@ -95,7 +97,8 @@ class TimeEvidence:
     def _hidden_by_median(self, of_median: Decision, cases: int) -> Decision | None:
         """Return the decision on the mean if that shows, or may yet show, a regression that the median does not."""
         means, threshold = self._means, _MEAN_THRESHOLDS * self._threshold
-        if of_median.verdict is Verdict.REGRESSED or all(each.centre < math.log1p(threshold) for each in means):
+        has_stopped = all(each.centre < math.log1p(threshold) for each in means[-2:])  # It came only once.
+        if of_median.verdict is Verdict.REGRESSED or has_stopped:
             return None
         of_mean = self._decide(means, threshold, cases / _MEAN_SHARE)
         mean_change = math.expm1(of_mean.estimate)
