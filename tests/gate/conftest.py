@@ -1,24 +1,27 @@
 import json
+import re
+import shutil
 import subprocess
 import tempfile
 import textwrap
+from collections import defaultdict
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-TESTS = """
-import sys, pytest, scripted, lib
-pytestmark = pytest.mark.benchmark(timer=scripted.clock)
-@pytest.mark.parametrize("name", lib.COSTS)
-def test_op(benchmark, name):
-    assert benchmark(lib.work, name) == name and "torch" not in sys.modules
-"""
+SAMPLES = Path(__file__).parent / "samples"
 
 
 class Project:
-    """A git repository whose benchmarks cost what `lib.COSTS` says, on the scripted clock."""
+    """A git repository whose benchmarks cost what `lib.COSTS` says, on the scripted clock.
+
+    Costs are in tenths of a second. With calls that long, the gate's unbroken run takes only five real turns.
+    """
 
     def __init__(self, path, run, report):
         self.path, self._run, self._report = path, run, report
+        self._notes = report.with_name("notes")
         self.git("init", "-q", "-b", "main")
         self.write(".gitignore", "__pycache__\n.pytest_cache\nstdout\nstderr\nrunpytest*\n.benchmarks")
 
@@ -29,13 +32,27 @@ class Project:
     def write(self, name, text):
         (self.path / name).parent.mkdir(parents=True, exist_ok=True)
         (self.path / name).write_text(textwrap.dedent(text))
+        # A file rewritten within a second would go unnoticed.
+        shutil.rmtree((self.path / name).parent / "__pycache__", ignore_errors=True)
 
-    def tests(self, name="test_ops.py", more=""):
-        self.write(name, TESTS + textwrap.dedent(more))
+    def sample(self, name, file="test_it.py", **constants):
+        """Write `samples/NAME.py` to `file`, with other values for some of its top-level constants."""
+        text = (SAMPLES / f"{name}.py").read_text()
+        for constant, value in constants.items():
+            (line,) = re.findall(f"^{constant} = .*\n", text, re.MULTILINE)
+            text = text.replace(line, f"{constant} = {value!r}\n")
+        self.write(file, text)
+
+    def tests(self, file="test_ops.py"):
+        self.sample("ops", file)
 
     def costs(self, file="lib.py", **costs):
-        work = "def work(name):\n    scripted.spend(COSTS[name] / 1000)\n    return name\n"
+        work = "def work(name):\n    scripted.spend(COSTS[name] / 10)\n    return name\n"
         self.write(file, f"import scripted\nCOSTS = {costs}\n{work}")
+
+    def take_notes(self):
+        """Give the tests `notes.note(name)`. A run's `notes` are then there by side and name."""
+        self.sample("notes", "notes.py", LOG=str(self._notes), HEAD=str(self.path))
 
     def commit(self, message="Change"):
         self.git("add", "-A")
@@ -49,6 +66,9 @@ class Project:
         ran.verdicts = {
             name: case["verdict"] + (" (accepted)" if case["accepted"] else "") for name, case in ran.cases.items()
         }
+        ran.notes = {"base": defaultdict(list), "head": defaultdict(list)}
+        for note in map(json.loads, self._notes.read_text().splitlines() if self._notes.exists() else ()):
+            ran.notes[note["side"]][note["name"]].append(SimpleNamespace(**note))
         return ran
 
 
@@ -57,7 +77,6 @@ def project(pytester, run, tmp_path_factory, monkeypatch):
     temporary = tmp_path_factory.mktemp("temporary")
     monkeypatch.setenv("TMPDIR", str(temporary))
     monkeypatch.setattr(tempfile, "tempdir", str(temporary))
-    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")  # A file rewritten within a second would go unnoticed.
     yield Project(pytester.path, run, tmp_path_factory.mktemp("report") / "gate.json")
     assert not list(temporary.glob("accelbench-*")), "the gate left a temporary tree"
 

@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from pytest_accelbench.gate import controller
 from pytest_accelbench.gate.checkout.launching import Selection
 from pytest_accelbench.gate.checkout.trees import checked_out
@@ -57,33 +59,35 @@ def test_whole_processes_alternate_on_a_gpu_in_exclusive_process_mode(project, t
     assert ran.output.count("takes one process at a time") == 1
 
 
-def test_a_call_that_can_no_longer_be_captured_is_not_green(project):
-    source = """
-        import fakecuda
-        def queues(): fakecuda.driver.launch(1e-3)
-        def waits(): fakecuda.driver.item()
-        def test_alone(accelbench): accelbench({0})
-        def test_compared(accelbench): accelbench.using(check=False).compare({{"a": queues, "b": {0}}})
-        def test_never(accelbench): accelbench(waits)
-        def test_same(accelbench): accelbench(queues)
-    """
-    project.write("test_ops.py", source.format("queues"))
-    project.commit()
-    project.write("test_ops.py", source.format("waits"))
-    ran = project.gate("-p", "fakecuda", "--accel=fakecuda", "--accel-timer=cudagraph")
-    ran.fails("test_alone", "The base's call was timed", ".item()").fails("test_compared", "The base's 'b' was timed")
-    assert list(ran.outcomes().values())[2:] == ["skipped", "passed"], ran.output
+@pytest.fixture
+def on_fakecuda(project, once):
+    def gate():
+        project.sample("on_fakecuda")
+        project.write("lib.py", "IS_HEAD = False")
+        project.commit()
+        project.write("lib.py", "IS_HEAD = True")
+        return project.gate("-p", "fakecuda", "--accel=fakecuda")
+
+    return once("fakecuda", gate)
 
 
-def test_both_sides_are_timed_with_their_gaps_if_one_has_to_be(project):
-    source = """
-        import fakecuda
-        def launches(count): return lambda: [fakecuda.driver.launch(3e-6, on_host=8e-6) for _ in range(count)].clear()
-        def test_fills_the_queue(accelbench): accelbench(launches(fakecuda.QUEUE_DEPTH + {0}))
-        def test_no_longer_does(accelbench): accelbench(launches(fakecuda.QUEUE_DEPTH - {0}))
-    """
-    project.write("test_ops.py", source.format(-5))
-    project.commit()
-    project.write("test_ops.py", source.format(5))
-    ran = project.gate("-p", "fakecuda", "--accel=fakecuda")
-    assert [round(case["change"], 2) for case in ran.cases.values()] == [0.01, -0.01], ran.output
+def test_a_call_that_can_no_longer_be_captured_is_not_green(on_fakecuda):
+    on_fakecuda.fails("test_alone", "The base's call was timed", ".item()")
+
+
+def test_a_compared_call_that_can_no_longer_be_captured_is_not_green(on_fakecuda):
+    on_fakecuda.fails("test_compared", "The base's 'b' was timed")
+
+
+def test_a_call_that_neither_side_can_capture_is_skipped(on_fakecuda):
+    on_fakecuda.skipped("test_never", ".item()")
+
+
+def test_a_call_that_both_sides_capture_passes(on_fakecuda):
+    on_fakecuda.passed("test_same")
+
+
+@pytest.mark.parametrize(("test", "change"), [("test_fills_the_queue", 0.01), ("test_no_longer_does", -0.01)])
+def test_both_sides_are_timed_with_their_gaps_if_one_has_to_be(on_fakecuda, test, change):
+    found = [round(case["change"], 2) for name, case in on_fakecuda.cases.items() if name.startswith(test)]
+    assert found == [change], on_fakecuda.output

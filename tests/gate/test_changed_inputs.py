@@ -6,31 +6,42 @@ LIBRARY = """
     import scripted
     def signed({arguments}): scripted.spend({signed})
     def per_row(rows): scripted.spend({per_row} * rows)
-    def steady(rows): scripted.spend(1e-5 * rows)
+    def steady(rows): scripted.spend(1e-2 * rows)
 """
 
 
 @pytest.fixture
-def ran(project, sample):
-    project.write("test_it.py", sample("changed_inputs").read_text())
-    project.write("lib.py", LIBRARY.format(arguments="n", signed=0.001, per_row=1e-5))
-    project.commit()
-    project.write("test_it.py", sample("changed_inputs").read_text().replace("IS_HEAD = False", "IS_HEAD = True"))
-    project.write("lib.py", LIBRARY.format(arguments="n, mode", signed="0.01 if n else 0.001", per_row=3e-5))
-    return project.gate()
+def ran(project, once):
+    def gate():
+        project.sample("changed_inputs")
+        project.write("lib.py", LIBRARY.format(arguments="n", signed=0.1, per_row=1e-2))
+        project.commit()
+        project.sample("changed_inputs", IS_HEAD=True)
+        project.write("lib.py", LIBRARY.format(arguments="n, mode", signed="1 if n else 0.1", per_row=3e-2))
+        return project.gate()
+
+    return once("changed inputs", gate)
 
 
-def test_changed_benchmarks(ran):
-    assert ran.verdicts == {
-        "test_new_signature_and_slower": "regressed",
-        "test_new_signature": "incomparable",
-        "test_shrunk_list_and_slower": "regressed",
-        "test_shrunk_number_and_slower": "regressed",
-        "test_shrunk_just_enough_to_hide_it": "regressed",
-        "test_shrunk_number": "incomparable",
-        "test_enlarged_list": "incomparable",
-    }, ran.output
+@pytest.mark.parametrize(
+    "test", ["test_shrunk_list_and_slower", "test_shrunk_number_and_slower", "test_shrunk_just_enough_to_hide_it"]
+)
+def test_smaller_inputs_hide_no_slowdown(ran, test):
+    assert ran.verdicts[test] == "regressed", ran.output
+
+
+@pytest.mark.parametrize("test", ["test_shrunk_number", "test_enlarged_list"])
+def test_other_inputs_alone_are_neither_credited_nor_blamed(ran, test):
+    assert ran.verdicts[test] == "incomparable", ran.output
+
+
+def test_a_new_signature_hides_no_slowdown(ran):
+    assert ran.verdicts["test_new_signature_and_slower"] == "regressed", ran.output
     ran.fails(
         "test_new_signature_and_slower", "own test, although the inputs differ: args[1] was absent", "Accel-Accept"
     )
+
+
+def test_a_new_signature_that_is_not_slower_is_incomparable(ran):
+    assert ran.verdicts["test_new_signature"] == "incomparable", ran.output
     assert "; not slower (" in ran.cases["test_new_signature"]["reason"]

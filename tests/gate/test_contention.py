@@ -20,26 +20,13 @@ linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc"
 
 
 @linux_only
-def test_an_ungated_run_flags_a_case_that_shared_its_core(run):
+def test_an_ungated_run_flags_a_case_that_shared_its_core(run, sample):
     core = min(os.sched_getaffinity(0))
     spin = f"import os; os.sched_setaffinity(0, [{core}]); print(flush=True)\nwhile True: pass"
     with subprocess.Popen([sys.executable, "-c", spin], stdout=subprocess.PIPE) as neighbour:
         try:
             neighbour.stdout.readline()
-            ran = run(f"""
-                import os, pytest, scripted
-                @pytest.fixture(autouse=True)
-                def one_core():
-                    before = os.sched_getaffinity(0)
-                    os.sched_setaffinity(0, [{core}])
-                    yield
-                    os.sched_setaffinity(0, before)
-                @pytest.mark.benchmark(min_rounds=20)
-                def test_wall(accelbench): assert "contended" in accelbench(sum, range(10**6)).flags
-                @pytest.mark.benchmark(min_rounds=20, timer=scripted.clock)
-                def test_other_clock(accelbench):
-                    assert "contended" not in accelbench(lambda: scripted.spend(1) or sum(range(10**6))).flags
-            """).passes(2)
+            ran = run(sample("shares_a_core")).passes(2)
         finally:
             neighbour.kill()
     assert "contended" in ran.output

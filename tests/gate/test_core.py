@@ -14,9 +14,8 @@ from pytest_accelbench.workers.messages import RunTest, Stop, UnexpectedMessage,
 
 
 def test_either_tree_may_be_any_commit(project, monkeypatch):
-    project.tests(
-        more='@pytest.mark.accel(threshold="150%")\ndef test_lenient(benchmark): benchmark(lib.work, "slower")'
-    )
+    project.tests()
+    project.sample("lenient")
     for costs in ({"same": 1, "slower": 1, "gone": 1}, {"same": 1, "slower": 2}, {"same": 9, "slower": 9}):
         project.costs("src/lib.py", **costs)
         project.commit()

@@ -2,7 +2,6 @@
 
 import glob
 import os
-import shutil
 import sys
 import time
 
@@ -21,14 +20,14 @@ EXTENSION = "pkg/_C.cpython-311.so"
 
 
 @on_linux
-def test_the_base_is_given_what_the_working_tree_uses(project, sample):
+def test_the_base_is_given_what_the_working_tree_uses(project):
     ignored = "_version.py", "data/rows.bin", "flag", "listed/one.bin"
     for name in ignored:
         project.write(name, "")
     project.write(".git/info/exclude", "\n".join(ignored))
     project.write("conftest.py", "import _version")
     project.costs(a=1)
-    shutil.copy(sample("ignored_data"), project.path / "test_it.py")
+    project.sample("ignored_data")
     project.commit()
     project.costs(a=2)
     ran = project.gate(fresh=True)
@@ -126,10 +125,10 @@ def test_a_module_that_comes_with_the_change_is_refused_only_once_the_base_looks
         provenance.check()
 
 
-def test_what_is_built_at_run_time_stays_with_its_side(project, sample, tmp_path, monkeypatch):
+def test_what_is_built_at_run_time_stays_with_its_side(project, tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path / "extensions"))
     monkeypatch.setenv("TAGS", str(tmp_path / "tags"))
-    shutil.copy(sample("builds_at_run_time"), project.path / "test_it.py")
+    project.sample("builds_at_run_time")
     project.costs(a=1)
     project.commit()
     project.costs(a=2)

@@ -31,10 +31,10 @@ def elsewhere(tmp_path_factory, monkeypatch):
     return path
 
 
-def test_an_editable_src_layout_below_the_top(project, elsewhere, sample):
+def test_an_editable_src_layout_below_the_top(project, elsewhere):
     project.costs("python/src/lib/__init__.py", a=1)
     project.tests("python/tests/test_ops.py")
-    project.write("python/tests/test_subprocess.py", sample("starts_a_python").read_text())
+    project.sample("starts_a_python", "python/tests/test_subprocess.py")
     project.write("python/pytest.ini", "[pytest]")
     project.commit()
     project.costs("python/src/lib/__init__.py", a=2)
@@ -53,16 +53,11 @@ def checked(changes, loaded):
     return provenance
 
 
-def test_a_python_that_cannot_be_redirected_is_not_compared(simple):
-    simple.tests(
-        more="""
-        def test_isolated(benchmark):
-            __import__("subprocess").run([sys.executable, "-X", "utf8", "-I", "-c", "pass"])
-            benchmark(lib.work, "a")
-    """
-    )
+def test_a_python_that_cannot_be_redirected_fails_as_incomparable(simple):
+    simple.sample("isolated_python")
     simple.commit()
-    assert simple.gate().passes(2).verdicts == {"test_isolated": "incomparable", "test_op[a]": "unchanged"}
+    ran = simple.gate().passed("test_op[a]").fails("test_isolated", "Leave out -I, -E and -S", "Accel-Accept")
+    assert ran.verdicts == {"test_isolated": "incomparable", "test_op[a]": "unchanged"}
 
 
 @pytest.mark.parametrize(
@@ -92,13 +87,7 @@ def test_one_installed_program_or_file_for_both_sides_is_refused(tmp_path, sourc
 
 def test_an_installed_copy_is_seen_from_tests_inside_the_package_in_a_worker_that_never_exits(project, elsewhere):
     project.costs("src/lib/__init__.py", a=1)
-    source = """
-        import subprocess, sys
-        def test_a(benchmark):
-            subprocess.run([sys.executable, "-c", "import lib, os; os._exit(0)"], check=True)
-            benchmark(int)
-    """
-    project.write("src/lib/tests/test_it.py", source)
+    project.sample("worker_never_exits", "src/lib/tests/test_it.py")
     project.commit()
     project.costs("src/lib/__init__.py", a=2)
     shutil.copytree(project.path / "src/lib", elsewhere / "lib")
@@ -196,12 +185,7 @@ def test_a_base_python_that_does_not_exist_is_refused(tmp_path, pytestconfig):
 
 def test_the_shipped_suite_is_project_code_in_the_plugins_own_repository(project):
     shutil.copytree(os.path.dirname(pytest_accelbench.__file__), project.path / "pytest_accelbench")
-    source = """
-        import pytest, scripted
-        @pytest.mark.benchmark(timer=scripted.clock)
-        def test_a(benchmark): benchmark(lambda: scripted.spend({}))
-    """
-    project.write("pytest_accelbench/suite/test_it.py", source.format(0.001))
+    project.sample("own_cost", "pytest_accelbench/suite/test_it.py")
     project.commit()
-    project.write("pytest_accelbench/suite/test_it.py", source.format(0.002))
+    project.sample("own_cost", "pytest_accelbench/suite/test_it.py", COST=0.2)
     project.gate("pytest_accelbench/suite/test_it.py", fresh=True).fails("test_a", "regressed +100.0%")

@@ -79,29 +79,8 @@ def test_the_users_own_hash_seed_and_allocator_settings_win(spied, monkeypatch):
 
 
 def test_whole_processes_alternate_on_a_device_that_one_process_holds(project, tmp_path):
-    conftest = f"""
-        import contextlib, fcntl
-        from pytest_accelbench.backends.cpu import CpuBackend
-        class Chip(CpuBackend):
-            exclusive = True
-            @contextlib.contextmanager
-            def started(self):
-                with open({str(tmp_path / "chip")!r}, "w") as chip:
-                    fcntl.flock(chip, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    yield
-        def pytest_accel_backends():
-            chip = Chip("chip")
-            chip.device_type = "cpu"
-            return [chip]
-    """
-    source = """
-        import pytest, scripted, lib
-        @pytest.mark.benchmark(timer=scripted.clock)
-        @pytest.mark.parametrize("name", lib.COSTS)
-        def test_op(accelbench, name): accelbench(lib.work, name)
-    """
-    project.write("conftest.py", conftest)
-    project.write("test_it.py", source)
+    project.sample("exclusive_chip", "conftest.py", LOCK=str(tmp_path / "chip"))
+    project.sample("accelbench_ops")
     project.costs(same=1, slower=1)
     project.commit()
     project.costs(same=1, slower=2, added=1)

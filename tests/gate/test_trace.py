@@ -14,7 +14,7 @@ def test_the_trace_has_messages_slices_and_states(simple, tmp_path):
     assert text.startswith("earlier\n")
     for phrase in (
         "to the base: RunGated(",
-        "from the head: SliceTimed(median=0.001",
+        "from the head: SliceTimed(median=0.1",
         "[a]: UNDECIDED -> OPEN",
         "-> SETTLED",
     ):

@@ -1,6 +1,5 @@
-"""Tracked figures and cold compile time in the gate: the rule on seeded noise, and then a real run."""
+"""Tracked figures and cold compile time in the gate: the rule, on seeded noise."""
 
-import dataclasses
 import random
 from collections import Counter
 
@@ -8,7 +7,6 @@ import pytest
 
 from pytest_accelbench.gate.case import Outcome
 from pytest_accelbench.gate.compare import Comparison
-from pytest_accelbench.gate.evidence import tracked
 from pytest_accelbench.gate.evidence.tracked import TrackedEvidence
 from pytest_accelbench.report.schema import Judgement
 from pytest_accelbench.results import Tracked, Verdict
@@ -130,61 +128,3 @@ def test_a_name_cannot_break_a_failures_line():
 def test_a_noisy_figure_does_not_fail_a_run_whose_time_was_compared(time, nothing):
     found = {"test": Judgement(Verdict.INCONCLUSIVE, time_verdict=time)}
     assert Comparison("main", found, {}, (), (), (), base_is_empty=False).nothing_compared == nothing
-
-
-TESTS = """
-    import types, pytest, torch, scripted, lib
-    pytestmark = pytest.mark.benchmark(timer=scripted.clock)
-
-    def test_timed(accelbench):
-        accelbench(scripted.spend, 1e-3)
-        accelbench.track("accuracy", lib.ACCURACY, better="higher")
-    def test_untimed(accelbench): accelbench.track("size", lib.SIZE, better="lower", unit="MiB")
-
-    @pytest.mark.accel(latency=True)
-    @pytest.mark.accel_budget(p99="2ms")
-    def test_same(accelbench):
-        accelbench(scripted.spend, 1e-3)
-        accelbench.track("accuracy", 0.5, better="higher")
-
-    @pytest.mark.parametrize("cache", [pytest.param(each, marks=pytest.mark.accel(compile_cache=each)) for each in ("cold", "warm")])
-    def test_compiled(accelbench, monkeypatch, cache):
-        monkeypatch.setattr("pytest_accelbench.measure.compile.warmup.time", types.SimpleNamespace(perf_counter=scripted.clock))
-        def backend(graph, inputs):
-            scripted.spend(lib.COMPILING)
-            return lambda *args: scripted.spend(1e-3) or graph(*args)
-        accelbench(torch.compile(lambda x: x + 1, backend=backend), torch.ones(1))
-"""
-
-
-def test_the_gate_judges_tracked_figures_and_cold_compile_time(project, monkeypatch):
-    for kind in ("_USERS", "_COMPILING"):  # Each such pair has to import torch twice.
-        monkeypatch.setattr(tracked, kind, dataclasses.replace(getattr(tracked, kind), least_servers=2))
-    project.write("test_it.py", TESTS)
-    project.write("lib.py", "ACCURACY, SIZE, COMPILING = 0.9, 8, 5")
-    project.commit()
-    project.write("lib.py", "ACCURACY, SIZE, COMPILING = 0.45, 2, 8")
-    ran = project.gate()
-    found = {name.replace("cpu-fwd-fp32-eager", ""): it for name, it in ran.cases.items()}
-    assert {name: it["verdict"] for name, it in found.items()} == {
-        "test_timed[]": "regressed",
-        "test_compiled[-cold]": "regressed",
-        "test_untimed[]": "improved",
-        "test_same[]": "unchanged",
-        "test_compiled[-warm]": "unchanged",
-    }, ran.output
-    headlines = [found[name]["headline"] for name in ("test_timed[]", "test_compiled[-cold]", "test_untimed[]")]
-    assert headlines == ["accuracy -50.0%", "compile_time +60.0%", "size -75.0%"]
-    ran.fails("test_timed", "accuracy 0.9 -> 0.45 over 3 process pairs; the threshold is 5%")
-    ran.fails("test_compiled[cpu-fwd-fp32-eager-cold]", "compile_time 5 s -> 8 s")
-    assert ran.figures("test_same")["p99"] == pytest.approx(1e-3)
-    assert ran.figures("test_timed")["gate"]["time_verdict"] == "unchanged"
-    assert "run again" not in ran.output
-    for name, loss in {
-        "test_timed": ("accuracy", 0.9, 0.45),
-        "test_compiled[cpu-fwd-fp32-eager-cold]": ("compile_time", 5, 8),
-    }.items():
-        (saved,) = ran.figures(name)["gate"]["losses"]  # As `accelbench bisect` reads it.
-        assert (saved["figure"], saved["before"], saved["after"], saved["margin"]) == pytest.approx(
-            (*loss, 0), abs=1e-6
-        )

@@ -41,26 +41,45 @@ def test_no_git_program(simple, monkeypatch):
     simple.gate().refuses("git cannot be run")
 
 
-def test_a_side_that_crashes_or_hangs_costs_one_test(project):
-    def tests(side):
-        return f"""
-        import os, signal, time
-        def crash_on(side): return lambda: os.kill(os.getpid(), signal.SIGSEGV) if side == {side!r} else lib.work("a")
-        def test_base_crashes(benchmark): benchmark(crash_on("base"))
-        def test_head_crashes(benchmark): benchmark(crash_on("head"))
-        def test_base_hangs(benchmark): benchmark(lambda: time.sleep(1000) if {side!r} == "base" else lib.work("a"))
-        def test_last(benchmark): benchmark(lib.work, "a")
-        """
+@pytest.fixture
+def crashes(project, once, tmp_path, monkeypatch):
+    hanging, skipped = tmp_path / "hanging", []
 
-    project.costs(a=1)
-    project.tests(more=tests("base"))
-    project.commit()
-    project.tests(more=tests("head"))
-    ran = project.gate("--accel-timeout=15s")
-    ran.fails("test_head_crashes", "not a slowdown", "head side died from SIGSEGV")
-    assert list(ran.outcomes().values()).count("passed") == 4
-    assert list(ran.verdicts.values()) == ["incomparable"] * 3 + ["unchanged"] * 2
-    assert "base side gave no sign of life after 15 s" in ran.prose
+    def clock():
+        """Skip an hour whenever a side says that it hangs, so that the timeout can be long."""
+        if hanging.exists():
+            hanging.unlink()
+            skipped.append(3600)
+        return time.monotonic() + sum(skipped)
+
+    def gate():
+        monkeypatch.setattr("pytest_accelbench.workers.group.time", SimpleNamespace(monotonic=clock))
+        project.costs(a=1)
+        project.sample("crashes", HANGING=str(hanging))
+        project.commit()
+        project.sample("crashes", HANGING=str(hanging), SIDE="head")
+        return project.gate("--accel-timeout=500s")
+
+    return once("crashes", gate)
+
+
+def test_a_head_that_crashes_fails_its_test_and_is_no_slowdown(crashes):
+    crashes.fails("test_head_crashes", "not a slowdown", "head side died from SIGSEGV")
+    assert crashes.verdicts["test_head_crashes"] == "incomparable"
+
+
+def test_a_base_that_crashes_is_incomparable(crashes):
+    assert crashes.passed("test_base_crashes").verdicts["test_base_crashes"] == "incomparable"
+
+
+def test_a_base_that_hangs_is_incomparable(crashes):
+    assert crashes.passed("test_base_hangs").verdicts["test_base_hangs"] == "incomparable"
+    assert "base side gave no sign of life after 500 s" in crashes.prose
+
+
+def test_the_tests_before_and_after_a_crash_are_compared(crashes):
+    for test in ("test_first", "test_last"):
+        assert crashes.passed(test).verdicts[test] == "unchanged"
 
 
 def test_a_base_that_cannot_start(simple):
@@ -87,21 +106,7 @@ def is_gone(pid):
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda number: number.name)
 def test_a_signal_leaves_no_process_running_or_stopped(project, tmp_path, number):
-    source = f"""
-        import os, pathlib, subprocess, time
-        def test_a(benchmark):
-            helper = subprocess.Popen(["sleep", "1000"])
-            pathlib.Path({str(tmp_path)!r}, f"{{helper.pid}}.pid").touch()
-            pathlib.Path({str(tmp_path)!r}, f"{{os.getpid()}}.pid").touch()
-            calls = []
-            def work():
-                calls.append(1)
-                if len(calls) > 1:  # The other side is stopped by now.
-                    pathlib.Path({str(tmp_path)!r}, "timing").touch()
-                    time.sleep(1000)
-            benchmark(work)
-    """
-    project.write("test_it.py", source)
+    project.sample("leaves_a_helper", FOLDER=str(tmp_path))
     project.commit()
     start = "import signal, pytest; signal.signal(signal.SIGINT, signal.default_int_handler); exit(pytest.main())"
     command = [sys.executable, "-c", start, "--accel-gate=main"]
@@ -120,9 +125,9 @@ def test_a_signal_leaves_no_process_running_or_stopped(project, tmp_path, number
         project.gate("-k", "nothing")  # The fixture checks that nothing is left after this.
 
 
-@pytest.mark.parametrize("pair", [1, 2], ids=["fresh", "fork"])
-def test_ctrl_c_tears_down_the_fixtures_of_both_sides(project, sample, tmp_path, monkeypatch, pair):
-    project.write("test_it.py", sample("interrupted").read_text())
+@pytest.mark.parametrize("pair", [pytest.param(1, marks=pytest.mark.versions), 2], ids=["fresh", "fork"])
+def test_ctrl_c_tears_down_the_fixtures_of_both_sides(project, tmp_path, monkeypatch, pair):
+    project.sample("interrupted")
     project.commit()
     monkeypatch.setenv("LOG", str(tmp_path / "log"))
     monkeypatch.setenv("STARTS", str(2 * pair))

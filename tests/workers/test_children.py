@@ -1,3 +1,8 @@
+import signal
+import subprocess
+import sys
+import time
+
 import pytest
 
 
@@ -39,6 +44,19 @@ def test_a_child_stops_at_the_first_failure_and_prints_uncaptured(run, sample):
     stopped = run(sample("every_outcome"), "--accel-isolate", "-xs")
     assert list(stopped.tests) == ["test_before", "test_crash"]
     assert "pid " in stopped.output
+
+
+def test_ctrl_c_tears_down_a_session_fixture_in_the_child(pytester, sample):
+    pytester.makepyfile(sample("waits_for_ctrl_c").read_text())
+    # A job in the background inherits an ignored SIGINT.
+    start = "import signal, pytest; signal.signal(signal.SIGINT, signal.default_int_handler); exit(pytest.main())"
+    with subprocess.Popen([sys.executable, "-c", start, "--accel-isolate"], stdout=subprocess.DEVNULL) as process:
+        while not (pytester.path / "waiting").exists():
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == 2
+    assert int((pytester.path / "torn down").read_text()) != process.pid
 
 
 def test_ids_that_vary_between_processes_are_an_error(run):

@@ -16,5 +16,5 @@ def test_skips_without_its_data(benchmark):
 
 
 def test_only_looks(benchmark):
-    cost = 0.001 * (1 + len(glob.glob("listed/*")) + os.path.exists("flag"))
+    cost = 0.1 * (1 + len(glob.glob("listed/*")) + os.path.exists("flag"))
     benchmark(lambda: scripted.spend(cost))
