@@ -12,6 +12,6 @@ def test_cold(benchmark):
     benchmark.pedantic(lambda: scripted.spend(0.01) or load("a"))
 
 
-@pytest.mark.parametrize("file", [__file__])
+@pytest.mark.parametrize("file", [pytest.param(__file__, id=__file__)])
 def test_path(benchmark, file):
     benchmark(lib.work, "a")

@@ -1,10 +1,6 @@
 """The base makes something as it loads that a fork would lack or share, and its test then uses that."""
 
 import atexit
-import mmap
-import os
-import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import lib
@@ -23,26 +19,6 @@ def thread():
 
 def file():
     return open(__file__).read
-
-
-def memory():
-    shared = mmap.mmap(-1, 1)
-
-    def use():
-        was_clear, shared[0] = not shared[0], 1
-        return was_clear
-
-    return use
-
-
-def child():
-    process = subprocess.Popen("true")
-    return lambda: process.wait() == 0
-
-
-def folder():
-    made = tempfile.TemporaryDirectory()
-    return lambda: os.mkdir(f"{made.name}/x") is None
 
 
 def exit_handler():
