@@ -89,7 +89,7 @@ class References:
             checks.append(check(baseline.expectation, known=self._later_runs, may_be_stored=stored, is_own=is_own))
         is_eager_on_cpu = self.config.compiler.is_eager and self.config.mode.backend.device_type == "cpu"
         if self.makes_checks and self.verify and not is_eager_on_cpu:
-            checks.append(check(self._own_eager_run(fn, placed)))
+            checks.append(check(self._own_eager_run(fn, placed), is_same_function=True))
         return checks
 
     def _expect(self, label: str, fn: Function, placed: Arguments, on: Backend | None = None) -> Expectation:

@@ -58,6 +58,8 @@ class Check:
     may_be_stored: bool = True
     #: The implementation is its own reference, as the first one of a comparison is.
     is_own: bool = False
+    #: The reference is the same function, run eagerly, so the two accept the same values and must agree on all.
+    is_same_function: bool = False
     #: What was not checked, and what the call was found to rely on.
     notes: list[str] = field(default_factory=list)
 
@@ -71,8 +73,14 @@ class Check:
             reference_runs=self.known,
             reference_may_be_stored=self.may_be_stored,
             is_own=self.is_own,
+            is_same_function=self.is_same_function,
             notes=self.notes,
         )
+
+    @property
+    def is_incomplete(self) -> bool:
+        """Tell whether a probe that applies to the call could not be made."""
+        return self._trials.is_incomplete
 
     def first(self, effects: Effects) -> None:
         """Compare the first call with the reference."""

@@ -65,10 +65,15 @@ class Trials:
     reference_runs: dict[object, Expectation]
     reference_may_be_stored: bool
     is_own: bool
+    is_same_function: bool
     notes: list[str]
     compiled: bool = False
     #: The first call stored its result or a gradient in its inputs.
     overwrites_inputs: bool = False
+    #: A whole probe could not be made.
+    is_incomplete: bool = False
+    #: What the call raised on other values that the reference accepts.
+    refusal: str | None = None
 
     def __post_init__(self) -> None:
         self._our_upstream: Upstream = {}
@@ -116,9 +121,11 @@ class Trials:
         if text not in self.notes:
             self.notes.append(text)
 
-    def note_skipped(self, what: str, error: Exception) -> None:
-        """Record that an error prevented part of the check, so that the case is not a plain pass."""
-        self.note(f"not checked {what}, since that raises {described(error)}")
+    def note_skipped(self, what: str, cause: Exception | str, *, may_retry: bool = False) -> None:
+        """Record why a probe was not made. With `may_retry`, the caller sets `is_incomplete` if every try fails."""
+        reason = cause if isinstance(cause, str) else f"that raises {described(cause)}"
+        self.note(f"not checked {what}, since {reason}")
+        self.is_incomplete |= not may_retry
 
     def on_any_rank(self, condition: object) -> bool:
         return self.expectation.reference.on_any_rank(condition)
@@ -174,7 +181,12 @@ class Trials:
             expectation = self.reference_runs[key]
             if variation and self.on_any_rank(expectation.differences(expectation.effects)):  # Only NaN differs.
                 return None
-            effects = self.call()
+            try:
+                effects = self.call()
+            except Exception as error:
+                if variation and not step.mode.backend.is_out_of_memory(error):
+                    self.refusal = described(error)
+                raise
             mismatches = self.compare(expectation, effects)
         changed = self.expectation.changed_in(expectation.effects)
         is_first = bool(mismatches) and all(each.key.is_gradient for each in self.compare(self.expectation, effects))
@@ -196,15 +208,15 @@ class Trials:
         variation changes every result that is in `must_change`, or that an earlier variation found wrong.
         """
         mismatches: list[Mismatch] = []
-        floating, is_ignored = variations[0].floating, True
+        floating, is_ignored, has_raised = variations[0].floating, True, False
         for variation in variations:
             if not self.on_any_rank(variation.targets(self.step.inputs)):
                 continue
             try:
                 trial = self.run_both(variation)
             except Exception as error:  # Either side may refuse these values.
-                self.note_skipped("with some other values", error)
-                trial = None
+                self.note_skipped("with some other values", error, may_retry=True)
+                trial, has_raised = None, True
             if self.on_any_rank(trial is None) or trial is None:
                 continue
             # Gradients change in any case, with the new upstream gradient.
@@ -218,15 +230,17 @@ class Trials:
             is_proof = has_effect and all(each.key in trial.changed for each in (*must_change, *mismatches))
             if not self.on_any_rank(not is_proof):
                 return Agreement(True, mismatches, floating)
+        self.is_incomplete |= has_raised and not mismatches
         return Agreement(False, mismatches, floating, is_ignored=bool(mismatches) and is_ignored)
 
     @cached_property
     def all_inputs_varied(self) -> Agreement:
         """The result of varying all floating inputs together, or the integer ones if that tells nothing."""
-        earlier_notes = list(self.notes)
+        earlier_notes, was_incomplete = list(self.notes), self.is_incomplete
         agreement = self._vary_all_inputs()
         if not (agreement.found or agreement.mismatches) and (error := self._upstream_error()):
             self.notes[:] = earlier_notes  # The errors came from backward, and not from the values.
+            self.is_incomplete, self.refusal = was_incomplete, None
             self.note(f"backward was checked only from the loss, since from every output it raises {described(error)}")
             self._our_upstream = self._their_upstream = {}
             return self._vary_all_inputs()

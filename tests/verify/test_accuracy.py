@@ -86,6 +86,8 @@ def test_a_reference_that_no_seed_controls_fails(accelbench):
 def test_verify_catches_a_wrong_compiler(run, sample):
     ran = run(sample("wrong_compiler"), "--accel-verify")
     ran.fails("test_compiled[cpu-fwd-fp32-off_by_one]", "disagrees with its eager run")
+    ran.fails("test_sorted[cpu-fwd-fp32-sorts_its_input]", "other values, the result disagrees with its eager run")
+    ran.fails("test_sorted[cpu-fwd-fp32-needs_a_sorted_input]", "which its eager run accepts, the call raises")
     assert ran.figures("test_compiled[cpu-fwd-fp32-aot_eager]")["checked"] == ["its eager run"]
 
 

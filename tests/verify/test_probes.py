@@ -78,6 +78,15 @@ class TestOtherValues:
         notes = passes(accelbench, lambda x: x * 2, fn, torch.tensor([1.0, 2.0]))
         assert notes == "not checked with some other values, since that raises ValueError: unsorted"
 
+    @pytest.mark.parametrize(("accepts", "is_flagged"), [(lambda x: x[0] < x[1], False), (lambda x: x[0] == 1, True)])
+    def test_a_row_is_unchecked_if_the_call_refuses_all_other_values(self, accelbench, accepts, is_flagged):
+        def fn(x):
+            assert accepts(x)
+            return x * 2
+
+        measured = accelbench.using(reference=lambda x: x * 2)(fn, torch.tensor([1.0, 2.0]))
+        assert ("unchecked" in measured.flags) == is_flagged
+
     def test_a_function_may_have_a_narrow_domain(self, accelbench):
         assert not passes(accelbench, torch.acosh, torch.acosh, 1 + torch.rand(8))
 
@@ -312,7 +321,9 @@ class TestPrecomputedValues:
         monkeypatch.setattr(Lineage, "seen", refuse)
         a, b = operands()
         packed = b.clone()
-        assert "not checked for precomputed values" in passes(accelbench, torch.mm, lambda a, b: a @ packed, a, b)
+        measured = accelbench.using(reference=torch.mm)(lambda a, b: a @ packed, a, b)
+        assert "not checked for precomputed values" in " ".join(measured.notes)
+        assert "unchecked" in measured.flags
 
     @pytest.mark.parametrize(
         "reference", [torch.addmm, lambda c, a, b: c + (2 * a).mm(b.T.T) / 2], ids=["addmm", "spelled out"]

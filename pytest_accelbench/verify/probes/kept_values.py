@@ -18,17 +18,21 @@ def probe(trials: Trials) -> None:
     with_floats = trials.all_inputs_varied.mismatches
     if not trials.on_any_rank(trials.captured.changed()):
         return
+    has_raised = has_run = False
     for variation in (*(FLOAT_VARIATIONS if with_floats else ()), *INTEGER_VARIATIONS):
         if not trials.on_any_rank(variation.targets(trials.step.inputs)):
             continue
         trials.step.inputs.renew()
         try:
             mismatches = _changed_by_reset(trials, variation)
+            has_run = True
         except Exception as error:  # The call may refuse these values, or may not run without its state.
-            trials.note_skipped("for values kept from earlier calls", error)
+            trials.note_skipped("for values kept from earlier calls", error, may_retry=True)
+            has_raised = True
             mismatches = with_floats if variation is FLOAT_VARIATIONS[0] and trials.captured.has_new_tensors() else []
         if trials.on_any_rank(mismatches):
             raise check_failure(_HEADING, mismatches, _ADVICE)
+    trials.is_incomplete |= has_raised and not has_run
 
 
 def _changed_by_reset(trials: Trials, variation: Variation) -> list[Mismatch]:

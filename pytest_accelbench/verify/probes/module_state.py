@@ -20,7 +20,7 @@ def probe(trials: Trials) -> None:
         return
     names = first_few(paths, 4) if paths else "another rank's module"
     if trials.on_any_rank(trials.overwrites_inputs or reference.in_place or inputs.writes_leaves):
-        trials.note(f"not checked without zeros in {names}, since a second call would find its inputs overwritten")
+        trials.note_skipped(f"without zeros in {names}", "a second call would find its inputs overwritten")
         return
     inputs.renew()
     try:

@@ -2,17 +2,30 @@
 
 The call has to agree with the reference on one variation of all its inputs, or else on one of a single input. The
 first allows a kernel to rely on a triangular matrix, say, and the second allows weights that were packed beforehand.
+Neither excuses a call that disagrees with its own eager run, which relies on the same things.
 """
 
+from ...errors import AccelError
 from ..differences import check_failure
 from ..trials import STALE_ADVICE, Trials
 
 __tracebackhide__ = True
 
+_SAME_FUNCTION_ADVICE = "Both sides run the same function, so look for the fault in the compiler or the device."
+
 
 def probe(trials: Trials) -> None:
     agreement = trials.all_inputs_varied
     mismatches = agreement.mismatches
+    heading = f"Called again with other values, the result disagrees with {trials.label}:"
+    if trials.is_same_function:
+        if mismatches:
+            raise check_failure(heading, mismatches, _SAME_FUNCTION_ADVICE)
+        if trials.on_any_rank(trials.refusal):
+            raise AccelError(
+                f"Called again with other values, which {trials.label} accepts, the call raises "
+                f"{trials.refusal or 'on another rank'}\n{_SAME_FUNCTION_ADVICE}"
+            )
     if not mismatches:
         if not agreement.found and trials.step.inputs.leaves:
             trials.note(
@@ -23,5 +36,4 @@ def probe(trials: Trials) -> None:
     elif any(each.found for each in trials.each_input_varied(floating=agreement.floating)):
         trials.note(f"it follows only some of its inputs: with all of them changed, {mismatches[0].text}")
     else:
-        heading = f"Called again with other values, the result disagrees with {trials.label}:"
         raise check_failure(heading, mismatches, STALE_ADVICE)

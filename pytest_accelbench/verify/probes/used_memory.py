@@ -59,7 +59,7 @@ def _try(trials: Trials, filling: Filling) -> None:
     step.inputs.renew()
     targets = _targets_of(filling, tensors_of(step))
     if unfilled := [display_name(path) for path in filling if path not in targets]:
-        trials.note(f"not checked without zeros in {first_few(unfilled, 4)}, which cannot be filled")
+        trials.note_skipped(f"without zeros in {first_few(unfilled, 4)}", "that memory cannot be filled")
     names = first_few([display_name(path) for path in targets], 4) if targets else "another rank's memory"
     if not trials.on_any_rank(targets):
         return
