@@ -8,8 +8,8 @@ from typing_extensions import Self
 
 from .._compat.torch import unusual_matmul_flags
 from ..backends.base import Backend
+from ..backends.xla.autocast import xla_attention_autocast
 from ..state.placing import Placer
-from .autocast import xla_attention_autocast
 
 T = TypeVar("T")
 

@@ -1,7 +1,7 @@
 """Count the operators of one eager call and their FLOPs, and record where they ran."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -18,14 +18,19 @@ from .flops import MOVES, flops_of
 
 __tracebackhide__ = True
 
+#: Is given each operator, with its arguments, its keywords and its result.
+Observer = Callable[[Any, Any, Any, Any], None]
+
 
 class OperatorCounter:
     """Makes one eager call when it is constructed, and counts that call's operators.
 
-    Without `wait` the result is dropped, so a lazy device never computes it.
+    Without `wait` the result is dropped, so a lazy device never computes it. An `observer` shares the count's
+    dispatch mode. A second mode would not do: on torch 2.9, each one adds `detach` operators to the count.
     """
 
-    def __init__(self, work: Work, backend: Backend, *, wait: bool = False) -> None:
+    def __init__(self, work: Work, backend: Backend, *, wait: bool = False, observer: Observer | None = None) -> None:
+        self._observer = observer
         self._backend = backend
         #: How often each operator ran, by name and the shapes of its tensors.
         self.dispatched: Counter[tuple[str, tuple[object, ...]]] = Counter()
@@ -93,6 +98,8 @@ class OperatorCounter:
             )
 
     def _seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
+        if self._observer:
+            self._observer(operator, args, kwargs, result)
         namespace = getattr(operator, "namespace", "")
         if namespace == "profiler":
             return

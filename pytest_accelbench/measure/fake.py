@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from ..count.operators import OperatorCounter, tensors_among
+from ..count.operators import tensors_among
 from ..errors import AccelError
 from ..state.objects import tensors_held_by, walk
 from ..state.tensors import has_no_data
@@ -26,16 +26,12 @@ def refuse_fake_inputs(functions: Iterable[Callable[..., Any]], arguments: objec
         raise AccelError(f"The call is given meta tensors, {_NO_TIME} Make them on a real device.")
 
 
-class FakeCounter(OperatorCounter):
-    """Also finds the fake and meta tensors that a call makes itself, or takes from a closure or a global.
-
-    A second dispatch mode would not do: on torch 2.9, each one adds `detach` operators to the count.
-    """
+class FakeResults:
+    """Finds the fake and meta tensors that a call makes itself, or takes from a closure or a global."""
 
     _real = _fake = 0
 
-    def _seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
-        super()._seen(operator, args, kwargs, result)
+    def seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
         for tensor in tensors_among((result,)):
             if has_no_data(tensor):
                 self._fake += 1

@@ -33,7 +33,7 @@ def _second_step(
     rewinder: Rewinder, trace: Callable[[], OperatorCounter], on_any_rank: Callable[[object], bool]
 ) -> list[Assignment]:
     def advance() -> list[Assignment]:
-        rewinder.carried = rewinder.counters()
+        rewinder.carried = rewinder.own_counters()
         return rewinder.carried
 
     first, at_second = trace(), advance()

@@ -12,28 +12,33 @@ from ..backends.base import Backend
 from ..backends.work import Work
 from ..call.seeding import seeded
 from ..call.step import Call, Step
-from ..count.operators import OperatorCounter
+from ..count.operators import Observer, OperatorCounter
 from ..metrics.recorder import Recorder
 from ..results import Measurement
 from ..state.inputs import Arguments, Inputs
 from ..state.objects import listed_tensors, tensors_held_by
 from ..state.reallocation import reallocator
+from ..state.running import RunningCounters
 from ..verify.checks import Check
 from ..verify.effects import observe
 from ..verify.reference import SEED
+from ..verify.trials import described
 from .compile.compiler import wrap
 from .compile.counters import check_counters
 from .compile.warmup import Compiled, Warm, WarmUp
 from .config import MeasureConfig
-from .fake import FakeCounter
+from .fake import FakeResults
 from .figures import FIGURES
 from .first_step import skip_first_step
+from .later_steps import steady_steps
 from .lazy_state import keep_lazy_state
 from .profiles import operator_times
-from .stopwatch import Stopwatch
+from .stopwatch import CompiledWhileTimed, Stopwatch
 from .timing.sampling import CallInfo
 
 __tracebackhide__ = True
+
+_MOST_LATE_COMPILES = 8
 
 
 class Implementation:
@@ -70,6 +75,7 @@ class Implementation:
         self.recorder = Recorder(self._backend)
         self._moved = ExitStack()
         self._any_rank_restores = False
+        self._steady_steps = self._late_compiles = 0
         compiled, self._counts_break_twice = wrap(fn, config.compiler, key)
         differentiate = config.mode.backward or config.mode.grad
         self.step = Step(
@@ -117,6 +123,11 @@ class Implementation:
         self.stopwatch = Stopwatch(self.config, self.recorder)
         return warm
 
+    def time_compile_again(self) -> float | None:
+        """Return the compile time of the call, once Dynamo has dropped its code."""
+        warm_up = WarmUp(self.recorder, self.config.compiler.name, self.config.coordination)
+        return warm_up.finish(self.work(), Compiled(), counts_break_twice=self._counts_break_twice).compile_time
+
     def check_again(self) -> None:
         for check in self.checks:
             check.again(compiled=self._warm_up.has_compiled)
@@ -128,7 +139,13 @@ class Implementation:
 
     @property
     def runs_uncompiled(self) -> bool:
-        return self.measurement.counts.ops is not None or "varying" in self.measurement.flags
+        if self.steady_operators is None:  # A repeat has the figures of an earlier run, and has counted nothing.
+            return self._runs_uncompiled
+        return self.steady_operators.ops is not None
+
+    @cached_property
+    def _runs_uncompiled(self) -> bool:
+        return self._count().ops is not None
 
     @property
     def is_replayed(self) -> bool:
@@ -149,14 +166,42 @@ class Implementation:
 
     def trace(self) -> OperatorCounter:
         """Make one eager call, and return the operators that it ran."""
+        if self._backend.lazy or not self.needs_real_tensors:
+            return self._count()
+        fakes = FakeResults()
+        operators = self._count(fakes.seen)
+        fakes.refuse(self.measurement.output)
+        return operators
+
+    def _count(self, observer: Observer | None = None) -> OperatorCounter:
         with self._backend.meter.unseen():
-            counter = FakeCounter if self.needs_real_tensors and not self._backend.lazy else OperatorCounter
-            operators = counter(self.work(eager=True), self._backend)
+            operators = OperatorCounter(self.work(eager=True), self._backend, observer=observer)
             self.step.drop_results()
             self._backend.wait()
-        if isinstance(operators, FakeCounter):
-            operators.refuse(self.measurement.output)
         return operators
+
+    def examine_later_steps(self) -> None:
+        """Find out whether the model's counters can go on in `counters_running`."""
+        if self.config.timer != "cudagraph":  # A replay runs no host code, and could repeat a step with rare work.
+            with self._backend.meter.unseen():
+                self._steady_steps = steady_steps(self.step, self._count, self.config.coordination.agree)
+
+    @contextmanager
+    def counters_running(self) -> Iterator[None]:
+        """Let the model's counters go on from call to call, so that work which comes every few steps is timed."""
+        if self._steady_steps:
+            self.step.rewinder.running = RunningCounters(self._steady_steps)
+        try:
+            yield
+        finally:
+            self._stop_counters()
+
+    def _stop_counters(self) -> None:
+        rewinder = self.step.rewinder
+        if rewinder.running:
+            rewinder.running = None
+            self.step.drop_results()
+            rewinder.carry(rewinder.carried)
 
     def undo(self) -> None:
         """Undo the latest call now, and not before the next, since other implementations have the same arguments."""
@@ -177,13 +222,37 @@ class Implementation:
 
     def time(self, calls: int) -> float:
         try:
-            seconds = self.stopwatch.time(self.work, calls)
+            is_running = self.step.rewinder.running is not None
+            seconds = self._time_later_steps(calls) if is_running else self.stopwatch.time(self.work, calls)
             if self.key:
                 self.undo()
         except BaseException as error:
             self.error = error
             raise
         return seconds
+
+    def _time_later_steps(self, calls: int) -> float:
+        """Take a sample while the counters go on. The first step with rare work may compile, which is warm-up."""
+        agree = self.config.coordination.agree
+        while True:
+            try:
+                seconds = self.stopwatch.time(self.work, calls)
+            except CompiledWhileTimed:
+                if self._late_compiles >= _MOST_LATE_COMPILES:
+                    raise
+                self._warm_up.check_compiled()
+                seconds = None
+            except Exception as error:  # The step may need a log or a cache that was undone.
+                if self.config.coordination.slowest:  # The other ranks cannot be told.
+                    raise
+                self._stop_counters()
+                self.measurement = self.measurement.with_note(
+                    f"work that comes every few steps is not timed, since a later step raises {described(error)}"
+                )
+                return self.stopwatch.time(self.work, calls)
+            if not agree(float(seconds is None)) and seconds is not None:
+                return seconds
+            self._late_compiles += 1
 
     def keep_gaps(self) -> None:
         self.stopwatch.keep_gaps()

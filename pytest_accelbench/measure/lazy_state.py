@@ -16,7 +16,7 @@ from ..backends.work import Work
 from ..call.step import Step
 from ..count.operators import memory_of, tensors_among
 from ..state.assignments import Assignment, parts_of
-from ..state.rewinding import SavedState
+from ..state.saved import SavedState
 from ..verify.lineage import FACTORY
 
 __tracebackhide__ = True

@@ -16,8 +16,8 @@ from ..results import Measurement
 from ..state.inputs import Arguments, arguments_from_setup
 from ..state.objects import parameters_and_buffers
 from ..state.placing import Placer
-from .compile.cold import empty_caches
-from .compile.warmup import Compiled
+from .compile.cold import empty_caches, note_started
+from .compile.warmup import Compiled, Warm
 from .config import MeasureConfig
 from .fake import refuse_fake_inputs
 from .implementation import Implementation
@@ -157,23 +157,36 @@ class Pipeline:
             implementation.first()
 
     def _meter(self, implementation: Implementation) -> None:
+        others_have_compiled = bool(self._compiled.entries)
         warm = implementation.warm(self._compiled)
         earlier = self.plan.earlier.get(implementation.key)
         if earlier and earlier.untimed:
             first = implementation.measurement
             implementation.measurement = replace(earlier.untimed, output=first.output, grads=first.grads)
         else:
-            read_meters(implementation, warm)
+            read_meters(implementation, self._without_start_up(implementation, warm, others_have_compiled))
         implementation.undo()
         compilers = self.config.compiler.backend, *implementation.compiler.split("+")
         if self._has_eager_random_numbers and "inductor" in compilers:
             implementation.settings["fallback_random"] = True
+
+    def _without_start_up(self, implementation: Implementation, warm: Warm, others_have_compiled: bool) -> Warm:
+        """Keep a process's one-time cost out of a cold compile time, where the test chose the backend itself."""
+        compiler, agree = self.config.compiler, self.config.coordination.agree
+        if not (compiler.cold and compiler.is_eager and agree(float(note_started(warm.compilers)))):
+            return warm
+        if agree(float(others_have_compiled or warm.compile_time is None)):  # Dynamo would drop the others' code too.
+            return replace(warm, compile_time=None)
+        self._stack.enter_context(empty_caches())
+        with compiled_anew():
+            return replace(warm, compile_time=implementation.time_compile_again())
 
     def _time(self) -> None:
         coordination = self.config.coordination
         sampling = replace(self.config.sampling, singly=Stage.LATENCY in self.plan)
 
         def get_ready(implementation: Implementation) -> None:
+            implementation.examine_later_steps()
             implementation.stopwatch.get_ready(implementation.work(), sampling)
             implementation.undo()  # Making a timer may make calls.
 
@@ -181,7 +194,9 @@ class Pipeline:
             self._each(get_ready)
         while remaining := self._remaining():  # If one raises, the others are sampled again from the start.
             try:
-                with self._uncounted():
+                with self._uncounted(), ExitStack() as stack:
+                    for each in remaining:
+                        stack.enter_context(each.counters_running())
                     timings = coordination.sampler(remaining, sampling, coordination)
             except BaseException as error:
                 culprit = next((each for each in remaining if each.error is error), None)
@@ -240,7 +255,7 @@ class Pipeline:
                 measurement = replace(measurement, speedup=speedup, speedup_interval=interval)
             for note in (note for check in each.checks for note in check.notes):
                 measurement = measurement.with_note(note)
-            if not (self.check or each.checks):
+            if not (self.check or each.checks) or any(check.is_incomplete for check in each.checks):
                 measurement = measurement.with_flag("unchecked")
             checked = [check.expectation.label for check in each.checks if not check.is_own]
             results[each.key] = Measured(measurement, each.inputs, each.settings, checked, each.compiler)

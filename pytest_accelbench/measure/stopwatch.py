@@ -17,6 +17,10 @@ from .timing.throttling import RETAKE_TIME, ClockWatch
 __tracebackhide__ = True
 
 
+class CompiledWhileTimed(AccelError):
+    """A sample includes a compile."""
+
+
 class Stopwatch:
     """Holds a call's timer, and watches each sample for what would spoil it: a compile, or a throttled device."""
 
@@ -51,7 +55,7 @@ class Stopwatch:
         seconds = watch.sample(partial(timer, calls)) if watch else timer(calls)
         if self._recorder.compile_mark() != mark:
             causes = listing(self._recorder.read() - self._when_warm, "note")
-            raise AccelError(
+            raise CompiledWhileTimed(
                 f"The call compiled during the timed samples, so they are not its steady time:{causes}"
                 "\nKeep shapes and Python values the same from call to call."
             )

@@ -15,11 +15,14 @@ from .objects import is_module, walk
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
-    """A new value for one attribute of an object, for one key of a dict, or for all items of a list or a set."""
+    """A new value for one attribute of an object, for one key of a dict, or for all items of a list or a set.
+
+    The kind `number` is the value of a tensor that has one element, such as a count of steps.
+    """
 
     path: str
     owner: object
-    kind: Literal["attribute", "key", "items"]
+    kind: Literal["attribute", "key", "items", "number"]
     key: Any
     value: Any
     #: There was nothing before: no such attribute or key, `None`, no items, or a tensor without elements.
@@ -32,7 +35,10 @@ class Assignment:
 
     @property
     def is_counter(self) -> bool:
-        return type(self.value) is int
+        """Whether the value is an integer, of Python's or in a tensor."""
+        if isinstance(value := self.value, torch.Tensor):
+            return is_number(value) and value.dtype in (torch.int32, torch.int64)
+        return type(value) is int
 
     def tensors(self) -> list[torch.Tensor]:
         return [node.value for node in walk(self.value) if isinstance(node.value, torch.Tensor)]
@@ -41,6 +47,10 @@ class Assignment:
         return replace(self, value=detached_copy(self.value, is_module))
 
     def apply(self) -> None:
+        if self.kind == "number" and isinstance(self.owner, torch.Tensor):
+            with torch.inference_mode(self.owner.is_inference()), torch.no_grad():
+                self.owner.copy_(torch.tensor(self.value, dtype=self.owner.dtype, device="cpu"))
+            return
         contents = contents_of(self.owner) or Contents()
         if self.kind == "attribute":
             contents.attributes[self.key] = self.value
@@ -53,11 +63,18 @@ class Assignment:
 
     def holds(self) -> bool:
         """Tell whether the owner still has this value."""
+        if self.kind == "number" and isinstance(self.owner, torch.Tensor):
+            return _same(self.owner.item(), self.value)
         contents = contents_of(self.owner) or Contents()
         if self.kind == "items":
             return _same_items(contents.items, self.value)
         entries = contents.attributes if self.kind == "attribute" else _entries(contents)
         return self.key in entries and _same(entries[self.key], self.value)
+
+
+def is_number(tensor: torch.Tensor) -> bool:
+    is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
+    return is_plain and tensor.numel() == 1 and not (tensor.requires_grad or tensor.is_meta)
 
 
 def assignments_between(path: str, owner: object, before: Contents, after: Contents) -> Iterator[Assignment]:

@@ -1,9 +1,12 @@
 """Compile modes and options, and compile time from cold caches."""
 
+import types
+
 import pytest
+import torch
 
 from pytest_accelbench.errors import BadValue
-from pytest_accelbench.measure.compile import cold
+from pytest_accelbench.measure.compile import cold, warmup
 from pytest_accelbench.measure.compile.compiler import Compiler
 
 pytestmark = pytest.mark.versions
@@ -86,3 +89,17 @@ def test_starting_the_compiler_is_in_no_count_and_never_calls_the_users_backend(
 def test_xla_skips_inductors_modes_and_has_a_speedup_and_a_roofline(run, sample):
     ran = run(sample("xla_extras"), "--accel=xla", "--accel-speedup", "--accel-roofline", fresh=True)
     assert list(ran.outcomes().values()) == ["passed", "skipped"], ran.output
+
+
+@pytest.mark.accel(compile_cache="cold")
+def test_the_tests_own_first_cold_compile_leaves_out_the_start_up(accelbench, monkeypatch):
+    compiles = []
+
+    def starts_slowly(graph, inputs):
+        compiles.append(2 if compiles else 100)
+        return graph
+
+    monkeypatch.setattr(cold, "_started", set())
+    monkeypatch.setattr(warmup, "time", types.SimpleNamespace(perf_counter=lambda: sum(compiles)))
+    measured = accelbench(torch.compile(lambda x: x.sin(), backend=starts_slowly), torch.ones(2))
+    assert (measured.compile_time, measured.counts.graphs) == (2, 1)

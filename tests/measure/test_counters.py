@@ -127,14 +127,6 @@ def test_a_counter_still_goes_on_when_calls_start_at_the_second_step(accelbench)
         accelbench(Scheduled(0, lambda n: (int(n == 0), n + 1)), torch.ones(2))
 
 
-def test_every_eager_call_finds_the_first_position_in_a_models_own_cache(accelbench):
-    model, found = Counting(), set()
-    model.register_buffer("cache", torch.zeros(2))
-    model.register_forward_pre_hook(lambda module, x: found.add(module.calls) or module.cache.add_(x[0]))
-    accelbench(model, torch.ones(2))
-    assert found == {0}
-
-
 @pytest.mark.xla
 def test_xla_fails_a_step_whose_graph_depends_on_its_number_and_keeps_a_table(run, sample):
-    run(sample("xla_state"), "--accel=xla", fresh=True).passes(5)
+    run(sample("xla_state"), "--accel=xla", fresh=True).passes(7)

@@ -1,1 +1,1 @@
-"""torch_xla. Only `backend` may be imported where torch_xla is absent."""
+"""torch_xla. Only `backend` and `autocast` may be imported where torch_xla is absent."""

@@ -3,7 +3,7 @@
 import atexit
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -14,6 +14,9 @@ from ..._compat import inductor
 from ..._compat.dynamo import reset_dynamo, uses_dynamo
 from ..._util import patching
 from .compiler import Compiler
+
+#: The backends that have compiled something from empty caches in this process.
+_started: set[str] = set()
 
 
 @contextmanager
@@ -58,3 +61,11 @@ def _compile_something(backend: str, device: torch.device) -> None:
     with empty_caches(), torch.enable_grad(), suppress(RuntimeError):  # The case itself will say what is wrong.
         compiled(torch.ones(16, 16, device=device, requires_grad=True))
     reset_dynamo()
+    _started.add(backend)
+
+
+def note_started(backends: Collection[str]) -> bool:
+    """Record that these backends have compiled, and tell whether that included the one-time cost of any of them."""
+    is_first = not _started.issuperset(backends)
+    _started.update(backends)
+    return is_first

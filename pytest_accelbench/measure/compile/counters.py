@@ -9,7 +9,7 @@ from ...backends.work import Work
 from ...call.step import Step
 from ...errors import AccelError
 from ...metrics.recorder import listing
-from ...state.assignments import Assignment
+from ...state.assignments import Assignment, is_number
 from ..lazy_state import InputFlow
 from .warmup import WarmUp
 
@@ -27,7 +27,9 @@ def check_counters(step: Step, work: Callable[..., Work], warm_up: WarmUp, agree
 
     def advanced() -> list[Assignment]:
         unchanged = {(id(each.owner), each.path) for each in lasting if each.holds()}
-        return [each for each in rewinder.assignments() if (id(each.owner), each.path) not in unchanged]
+        with step.mode.backend.meter.unseen():
+            changed = [*rewinder.assignments(), *rewinder.numbers()]
+        return [each for each in changed if (id(each.owner), each.path) not in unchanged]
 
     if not agree(float(any(map(_is_counter_or_log, found := advanced())))):
         return
@@ -52,8 +54,8 @@ def check_counters(step: Step, work: Callable[..., Work], warm_up: WarmUp, agree
         raise AccelError(
             "In a loop, the call would compile again on every step, because it changes "
             f"{first_few([each.path for each in going_on], 4)}:{listing(causes, 'note', 2)}\n"
-            "Keep a counter in a tensor, and update a log outside the compiled code. Shapes must not depend on either. "
-            "If your loop resets them before each step, reset them in using(setup=...) too."
+            "Keep a counter in a tensor, and update a log outside the compiled code. Shapes and Python values must not "
+            "depend on either. If your loop resets them before each step, reset them in using(setup=...) too."
         )
     finally:
         step.drop_results()
@@ -61,9 +63,9 @@ def check_counters(step: Step, work: Callable[..., Work], warm_up: WarmUp, agree
 
 
 def _is_counter_or_log(assignment: Assignment) -> bool:
-    """Tell whether a value is free of tensors, or is a container that has grown. A KV cache can be the latter too."""
+    """Tell whether a value holds only numbers, or is a container that has grown. A KV cache can be the latter too."""
     has_grown = assignment.kind == "items" or (assignment.kind == "key" and assignment.was_absent)
-    return has_grown or not assignment.tensors()
+    return has_grown or all(map(is_number, assignment.tensors()))
 
 
 def _caches_among(

@@ -10,10 +10,11 @@ pytestmark = pytest.mark.spmd
 class Counting(nn.Sequential):
     def __init__(self):
         super().__init__(nn.Linear(4, 5), nn.BatchNorm1d(5), nn.Linear(5, 3))  # The shards are uneven.
-        self.calls = 0
+        self.calls, self.log = 0, []
 
     def forward(self, x):
         self.calls += 1
+        self.log.append(len(x))
         return super().forward(x)
 
 
@@ -45,4 +46,5 @@ def test_the_older_wrapper(accelbench, process_group, use_orig_params):
     model = FullyShardedDataParallel(Counting(), device_id=torch.device("cpu"), use_orig_params=use_orig_params)
     before = shards(model)
     accelbench.using(optimizer=torch.optim.Adam)(model, torch.randn(8, 4))
-    assert shards(model) == before
+    assert (shards(model), model.module.calls, model.module.log) == (before, 0, [])
+    model(torch.randn(8, 4)).sum().backward()

@@ -19,6 +19,21 @@ def test_rolled(accelbench, run):
         accelbench(Trainer(lambda x, steps: x.roll(steps, 1)).step, torch.ones(2, 16))
 
 
+@pytest.mark.parametrize("in_place", [True, False])
+def test_rolled_by_a_counter_in_a_tensor(accelbench, in_place):
+    class Rolling(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("steps", torch.tensor(0))
+
+        def forward(self, x):
+            self.steps = self.steps.add_(1) if in_place else self.steps + 1
+            return x.roll(self.steps.item(), 1)
+
+    with pytest.raises(AccelError, match=r"every step, because it changes self.*steps"):
+        accelbench(Rolling(), torch.ones(2, 16))
+
+
 def test_scaled(accelbench):
     """XLA uploads a number as data, so one program serves every step."""
     assert accelbench(Trainer(lambda x, steps: x * steps).step, torch.ones(2, 16)).samples
