@@ -186,6 +186,7 @@ class Pool:
                 side.await_start()
             except SideNeverStarted:
                 self._provenance.check()
+                self._provenance.check_copies()
                 raise
             self.collected[side.name] = side.collected
 

@@ -36,14 +36,21 @@ class Sides:
     def run(self, benchmarks: Sequence[Benchmark]) -> None:
         """Collect evidence until no test is due."""
         pools = {devices: self._pool(devices) for devices in dict.fromkeys(each.test.devices for each in benchmarks)}
-        limit, stop_watching = self.launches[HEAD].options.gate_time, self.provenance.stop_watching
+        limit = self.launches[HEAD].options.gate_time
         with ExitStack() as stack:
             for pool in pools.values():
                 stack.callback(pool.abort)
-            Scheduler(benchmarks, pools, limit, self.progress, once_all_have_run=stop_watching, now=self._now).run()
+            Scheduler(
+                benchmarks, pools, limit, self.progress, once_all_have_run=self._once_all_have_run, now=self._now
+            ).run()
             for pool in pools.values():
                 pool.close()
                 self.collected |= pool.collected
+        self.provenance.finish()
+
+    def _once_all_have_run(self) -> None:
+        self.provenance.check_copies()
+        self.provenance.stop_watching()
 
     def _now(self) -> float:
         """Waiting for another run on this host is not spent out of the time limit."""

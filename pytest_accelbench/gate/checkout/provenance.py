@@ -40,11 +40,14 @@ class Provenance:
         #: Each side's code, with the names of the modules: from its own tree, and from outside every tree.
         self._own: dict[str, dict[str, str]] = {BASE: {}, HEAD: {}}
         self._outside: dict[str, dict[str, str]] = {BASE: {}, HEAD: {}}
-        #: The working tree's files that were opened; and those that the base missed, or that are in a listed folder.
-        self._opened: set[str] = set()
-        self._looked_for: set[str] = set()
-        #: The paths that the next check will add to `_looked_for`.
-        self._missed: set[str] = set()
+        #: The files that a side is seen to need: the working tree has read them, or the base has missed them.
+        self._needed: set[str] = set()
+        #: The files that any process has opened in each tree, and those in a folder that was listed or missed.
+        self._opened: dict[str, set[str]] = {BASE: set(), HEAD: set()}
+        self._listed: set[str] = set()
+        #: The paths that the next check will add to `_listed`.
+        self._to_list: set[str] = set()
+        self._is_watching = True
         #: All that the base has failed to find, modules included, or `None` until it has collected.
         self._not_found: set[str] | None = None
         self._tests_have_run = False
@@ -63,7 +66,7 @@ class Provenance:
         """Call this once every test has run. The watch slows both sides' file access a little."""
         with self._lock:
             self._watch.close()
-            self._unwatched = []
+            self._unwatched, self._is_watching = [], False
 
     def add(self, side: str, loaded: Loaded) -> None:
         """Take in a side's report. This raises `CannotCompare` for what needs no more than that to be wrong."""
@@ -80,33 +83,36 @@ class Provenance:
             self._own[side] = {**loaded.own, **self._own[side]}
             self._outside[side] |= loaded.outside
             if side == BASE:
-                self._missed |= loaded.missed
+                self._needed |= loaded.missed
+                self._to_list |= loaded.missed
                 self._not_found = {*(self._not_found or ()), *loaded.not_found, *loaded.missed}
                 self._refuse_absent_submodules(loaded)
             else:
                 roots = self._roots[HEAD]
-                self._opened |= {os.path.relpath(it, roots.own) for it in loaded.read if roots.tree_of(it) == roots.own}
+                read = {os.path.relpath(it, roots.own) for it in loaded.read if roots.tree_of(it) == roots.own}
+                self._needed |= read
+                self._opened[HEAD] |= read
             if self._sides_differ:
                 self._shared.add(side, loaded)
 
     def note_opens(self, *, after_tests: bool = False) -> None:
-        """Take in what has been opened in the working tree since the last call, during collection or during tests."""
+        """Take in what has been opened in the trees since the last call, during collection or during tests."""
         base, head = self.changes.base.path, self.changes.head.path
         with self._lock:
             self._tests_have_run |= after_tests
             for path in self._watch.take():
                 if not path.is_relative_to(head) or (path.is_relative_to(base) and base.is_relative_to(head)):
-                    continue
-                if not path.is_dir():
-                    self._opened.add(str(path.relative_to(head)))
+                    self._opened[BASE].add(os.path.relpath(path, base))
+                elif not path.is_dir():
+                    self._opened[HEAD].add(str(path.relative_to(head)))
                 elif after_tests:  # Collection lists every folder.
-                    self._missed.add(str(path.relative_to(head)))
+                    self._to_list.add(str(path.relative_to(head)))
 
     def check(self, *, after_tests: bool = False) -> None:
         """Call this when both sides have got equally far. It raises `CannotCompare` or `FilesCopied`."""
         with self._lock:
             self.note_opens(after_tests=after_tests)
-            missed, self._missed = self._missed, set()
+            to_list, self._to_list = self._to_list, set()
             try:
                 if self.changes.files:
                     self._copies.refuse_code(self._outside[HEAD], self._outside[BASE], self._own[HEAD])
@@ -114,13 +120,44 @@ class Provenance:
                 if self._tests_have_run:
                     self._shared.check_found()
                 if self._ignored:
-                    self._looked_for |= self._ignored.files_at(missed)
-                    used = self._own[HEAD].keys() | self._opened | self._looked_for
-                    if self._ignored.copy(used, self._own[HEAD] | self._own[BASE], self._base_needs):
+                    self._listed |= self._ignored.files_at(to_list)
+                    if self._ignored.copy(
+                        self._used(),
+                        self._imported(),
+                        self._base_needs,
+                        maybe_used=self._opened[HEAD] | self._listed if self._is_watching else (),
+                        more_may_be_imported=True,
+                    ):
                         raise FilesCopied
             finally:
                 self._watch_the_base()
                 self._watch.take()  # Discard the files that these checks have opened.
+
+    def check_copies(self) -> None:
+        """Call this once every test has run. It raises `CannotCompare` if the base has used a copy that it may not."""
+        with self._lock:
+            self.note_opens()
+            if self._ignored:
+                unseen = filter(self._is_unwatched_in_the_base, self._opened[HEAD])
+                self._ignored.judge_trials(self._used().union(self._opened[BASE], unseen), self._imported())
+
+    def _is_unwatched_in_the_base(self, name: str) -> bool:
+        """A large file is linked, and the system may have run out of watches."""
+        file = self.changes.base.path / name
+        return file.is_symlink() or file.parent in self._unwatched
+
+    def finish(self) -> None:
+        """Call this when the sides have ended."""
+        self.check_copies()
+        if self._ignored:
+            self._ignored.end_trials()
+
+    def _imported(self) -> set[str]:
+        return {*self._own[HEAD], *self._own[BASE]}
+
+    def _used(self) -> set[str]:
+        """Any process may have opened a file. Only a copy can show whether the base would, and it may get none."""
+        return self._needed.union(self._own[HEAD], () if self.changes.base.is_ours else self._opened[HEAD])
 
     def check_unchanged_since(self, copied: int) -> None:
         """Raise `FilesCopied` if the base has been given more than `copied` files, by another device's thread."""
@@ -157,6 +194,6 @@ class Provenance:
     @property
     def unloaded(self) -> list[str]:
         """The changed files, if neither side has loaded any of them."""
-        read = {name for name in self._opened if not name.endswith(".py")}  # git and tracebacks read those too.
+        read = {name for name in self._opened[HEAD] if not name.endswith(".py")}  # git and tracebacks read those too.
         loaded = read.union(self._own[BASE], self._own[HEAD])
         return self.changes.files if loaded.isdisjoint(self.changes.files) else []

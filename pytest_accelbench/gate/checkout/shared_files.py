@@ -60,7 +60,7 @@ class SharedFiles:
     def check_found(self) -> None:
         """Call this once both sides have run a test, and so have opened the logs that they write.
 
-        A side that makes sure that a file exists, and never opens it in Python, is taken to read it in native code.
+        A side that makes sure that a file exists, and is never seen to write or rename it, may read it in native code.
         """
         recent, self._recent = self._recent, set()
         for reader, each in self._sides.items():

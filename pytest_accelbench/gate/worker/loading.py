@@ -17,12 +17,10 @@ from typing import Any
 
 from ..._util import patching
 from ..protocol import Loaded
-from . import accesses, redirect
+from . import accesses, commands, redirect
 from .accesses import FOUND, MISSED, READ, WRITTEN, Log
-from .redirect import IMPORTED, NOT_FOUND, STARTED, Redirect, Roots
+from .redirect import IMPORTED, NOT_FOUND, Redirect, Roots
 
-_PYTHON = re.compile(r"(?:^|[\s/'\"])python[\d.]*(?:[\s'\"]|$)")
-_WRAPPERS = ("env", "sh", "bash")
 _SHELL_WORD = re.compile(r"[^\s'\";|&<>()]+")
 _LOG = "log"
 _SITECUSTOMIZE = """\
@@ -41,7 +39,7 @@ class Loading:
         self._folder = folder
         self._log = Log(str(folder / _LOG))
         self._seen: set[str] = set()
-        self._pythons_started = 0
+        self._escaped = False
         self._stat = os.stat
 
     def start(self) -> None:
@@ -69,8 +67,9 @@ class Loading:
                 options["env"] = {**given, "PYTHONPATH": paths}
             start(process, args, *more, **options)
             words = [str(word) for word in (args if isinstance(args, list | tuple) else [args])]
-            if _PYTHON.search(" ".join(words) if os.path.basename(words[0]) in _WRAPPERS else words[0]):
-                self._pythons_started += 1
+            command = ("sh", "-c", *words) if options.get("shell") else tuple(words)
+            is_on_path = len(more) < 10 or more[9] is None or str(self._folder) in more[9].get("PYTHONPATH", "")
+            self._escaped |= commands.escapes(command, str(self._folder), is_on_path)
             if not self._log.is_paused:
                 self._note_command(_SHELL_WORD.findall(words[0]) if options.get("shell") else words, given)
 
@@ -95,8 +94,7 @@ class Loading:
             for kind, file, _ in entries:
                 if kind != IMPORTED and not redirect.is_standard(file):
                     paths[kind].add(self._roots.real(file))
-            escaped = self._pythons_started > sum(kind == STARTED for kind, _, _ in entries)
-            self._pythons_started = 0
+            escaped, self._escaped = self._escaped, False
             return Loaded(
                 own,
                 foreign,

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import NoReturn
 
-#: The kinds of entry in the log: a module, a place where one was looked for in vain, and a Python that has our finder.
-IMPORTED, NOT_FOUND, STARTED = "imported", "not found", "started"
+#: The kinds of entry in the log: a module, and a place where one was looked for in vain.
+IMPORTED, NOT_FOUND = "imported", "not found"
 _STANDARD_LIBRARY = os.path.join(os.path.dirname(os.__file__), "")
 _ENVIRONMENTS = {os.path.realpath(sys.prefix), os.path.realpath(sys.base_prefix)}
 
@@ -158,5 +158,4 @@ def start_subprocess(roots: Roots, note: Callable[[str, str, str], None]) -> Non
 
         sys.modules["sitecustomize"] = module_from_spec(hidden)
         hidden.loader.exec_module(sys.modules["sitecustomize"])
-    note(STARTED, "/", "")
     Redirect(roots, note).install()
