@@ -21,6 +21,8 @@ from .work import Work
 
 # Every call makes some Python objects. They may be left out up to this size, or up to this share of its tensors' peak.
 _NEGLIGIBLE_BYTES, _NEGLIGIBLE_SHARE = 256 * 2**10, 0.05
+# Each tensor that is alive has a Python object too.
+_BYTES_A_TENSOR = 256
 
 
 def peak_memory(work: Work) -> int:
@@ -38,23 +40,24 @@ def peak_memory(work: Work) -> int:
     with _stderr_dropped():
         # The profiler reports a free only if it saw the allocation, so it has to see the preparation too.
         profile = profile_of(replace(work, run=run), lambda _: None, with_preparation=True, profile_memory=True)
-    peak = _tensors_peak(profile)
-    if outside_torch > max(_NEGLIGIBLE_BYTES, _NEGLIGIBLE_SHARE * peak):
+    peak, tensors = _tensors_peak(profile)
+    if outside_torch > max(_NEGLIGIBLE_BYTES + _BYTES_A_TENSOR * tensors, _NEGLIGIBLE_SHARE * peak):
         raise Unsupported(f"it takes about {format_bytes(outside_torch)} outside torch, in NumPy or Python objects")
     return peak
 
 
-def _tensors_peak(profile: Any) -> int:
-    level = peak = 0
+def _tensors_peak(profile: Any) -> tuple[int, int]:
+    """Return the most bytes, and the most tensors, that the call has alive at once."""
+    level = peak = tensors = most_tensors = 0
     alive: dict[int, int] = {}
     for is_in_call, address, size in allocations(profile, CALL):
         # torch also reports the free of an address that an earlier profile saw, and that must not count.
         change = size if size > 0 else -alive.get(address, 0)
         alive[address] = max(size, 0)
         if is_in_call:
-            level += change
-            peak = max(peak, level)
-    return peak
+            level, tensors = level + change, tensors + (change > 0) - (change < 0)
+            peak, most_tensors = max(peak, level), max(most_tensors, tensors)
+    return peak, most_tensors
 
 
 @contextmanager

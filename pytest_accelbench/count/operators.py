@@ -116,23 +116,30 @@ class OperatorCounter:
             if name not in MOVES:
                 self._computed |= devices
                 self.dtypes |= {tensor.dtype for tensor in tensors if tensor.dtype in ORDINARY_FLOATS}
-        self._follow_new_memory(operator, name, operands, results)
+        self._follow_new_memory(operator, name, operands, results, ignores_first=kwargs.get("beta") == 0)
         if (flops := flops_of(operator, args, kwargs, result, tensors)) is None:
             self._all_counted = False
         elif flops:
             self._flops[operands[0].dtype] += flops
 
     def _follow_new_memory(
-        self, operator: Any, name: str, operands: list[torch.Tensor], results: list[torch.Tensor]
+        self,
+        operator: Any,
+        name: str,
+        operands: list[torch.Tensor],
+        results: list[torch.Tensor],
+        *,
+        ignores_first: bool,
     ) -> None:
         """Notice a kernel that is no operator, such as Triton's: the call uses memory that no operator has written."""
         if name in ALLOCATORS:
-            self._unwritten |= _addresses(results)
+            # torch itself fills small tensors of lengths and offsets with no operator.
+            self._unwritten |= _addresses(each for each in results if each.dtype != torch.int64)
         elif self._unwritten and not getattr(operator, "is_view", False):
             if may_write(operator):
                 self._unwritten -= _addresses(operands)
             elif not (name.endswith("_like") or name.startswith("new_")):  # Those take only the shape.
-                self._note_use(operands)
+                self._note_use(operands[1:] if ignores_first else operands)
             self._unwritten -= _addresses(results)
 
     def _note_use(self, tensors: Iterable[torch.Tensor]) -> None:

@@ -35,6 +35,8 @@ class _Origin(Enum):
     UNCAST = auto()
     #: It comes from elementwise arithmetic between tensors that were cast and tensors that were not.
     PROMOTED = auto()
+    #: It comes from integers or complex numbers alone, to which no precision applies.
+    NOT_FLOATING = auto()
 
 
 class UncastWork:
@@ -43,8 +45,10 @@ class UncastWork:
     def __init__(self, dtype: torch.dtype) -> None:
         self._dtype = dtype
         self._origins: dict[int, _Origin] = {}
-        self._work: Counter[tuple[_Origin, torch.dtype]] = Counter()
-        self._meets_the_dtype = self._returns_promoted = False
+        #: By origin, dtype, and whether it is in products.
+        self._work: Counter[tuple[_Origin, torch.dtype, bool]] = Counter()
+        self._meets_the_dtype = False
+        self._returned: set[_Origin] = set()
 
     def allow(self, held: Iterable[Node]) -> None:
         """Casting reaches these, so one with another dtype is meant to have it, as a table that the call built is."""
@@ -53,36 +57,49 @@ class UncastWork:
     def seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
         operands, results = tensors_among((*args, *kwargs.values())), tensors_among((result,))
         flops = flops_of(operator, args, kwargs, result, operands + results)
+        origin = self._origin_from([each for each in operands if each.ndim], is_product=flops != 0)
         operands, results = _floating(operands), _floating(results)
         self._meets_the_dtype |= any(each.dtype == self._dtype for each in operands + results)
-        origin = self._origin_from([each for each in operands if each.ndim], is_product=flops != 0)
         self._note(results, origin)
         if results and not getattr(operator, "is_view", False) and packet_of(operator).__name__ not in MOVES:
-            self._work[origin, results[0].dtype] += flops or sum(each.numel() for each in results)
+            self._work[origin, results[0].dtype, flops != 0] += flops or sum(each.numel() for each in results)
 
     def returned(self, output: object) -> None:
         tensors = _floating(as_spied(tensor) for _, tensor in tensor_paths(output))
-        self._returns_promoted = _Origin.PROMOTED in self._origins_of(tensors)
+        self._returned = set(self._origins_of(tensors))
 
     def finding(self) -> str | None:
         """Say how much of the work is in which other dtype, if that is enough to make the case's precision untrue."""
-        # A call that casts a promoted result back has meant to compute it wider.
-        counted = {_Origin.UNCAST, _Origin.PROMOTED} if self._returns_promoted else {_Origin.UNCAST}
-        uncast = {
-            (origin, dtype): work
-            for (origin, dtype), work in self._work.items()
-            if dtype != self._dtype and (origin in counted or not self._meets_the_dtype)
-        }
+        # A call that casts an elementwise result back has meant to compute it wider.
+        is_cast_back = self._meets_the_dtype and self._returned.isdisjoint({_Origin.UNCAST, _Origin.PROMOTED})
+
+        is_mostly_uncast = (
+            2 * sum(work for key, work in self._work.items() if key[0] is _Origin.UNCAST) > self._work.total()
+        )
+
+        def counts(origin: _Origin, is_product: bool) -> bool:
+            if origin in (_Origin.UNCAST, _Origin.PROMOTED):
+                return not is_cast_back or (origin is _Origin.UNCAST and (is_product or is_mostly_uncast))
+            return origin is _Origin.DESIGN and not self._meets_the_dtype
+
+        uncast: Counter[torch.dtype] = Counter()
+        for (origin, dtype, is_product), work in self._work.items():
+            if dtype != self._dtype and counts(origin, is_product):
+                uncast[dtype] += work
         if sum(uncast.values()) <= _NEGLIGIBLE_SHARE * self._work.total():
             return None
-        names = " and ".join(sorted({str(dtype).removeprefix("torch.") for _, dtype in uncast}))
+        names = " and ".join(sorted({str(dtype).removeprefix("torch.") for dtype in uncast}))
         return f"{sum(uncast.values()) / self._work.total():.0%} of its work in {names}"
 
     def _origin_from(self, operands: list[torch.Tensor], *, is_product: bool) -> _Origin:
+        has_operands, operands = bool(operands), _floating(operands)
         origins = self._origins_of(operands)
+        if has_operands and origins == [_Origin.NOT_FLOATING] * len(operands):
+            return _Origin.NOT_FLOATING
         if _Origin.UNCAST in origins and (is_product or origins == [_Origin.UNCAST] * len(operands)):
             return _Origin.UNCAST
-        return _Origin.PROMOTED if origins and _Origin.DESIGN not in origins else _Origin.DESIGN
+        is_mixed = _Origin.UNCAST in origins or _Origin.PROMOTED in origins
+        return _Origin.PROMOTED if is_mixed and _Origin.DESIGN not in origins else _Origin.DESIGN
 
     def _origins_of(self, tensors: list[torch.Tensor]) -> list[_Origin]:
         return [self._origins.get(memory_of(each), _Origin.UNCAST) for each in tensors if each.dtype != self._dtype]

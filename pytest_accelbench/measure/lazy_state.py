@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from .._compat.torch import OperatorSpy, as_spied, inner_tensors, packet_of
+from .._util.containers import leaves
 from ..backends.work import Work
 from ..call.step import Step
 from ..count.operators import memory_of, tensors_among
@@ -28,6 +29,7 @@ class InputFlow:
     """Makes one call when it is constructed, and follows the values of some tensors through its operators.
 
     New memory that no operator writes counts as coming from them, since a kernel that torch cannot see has written it.
+    So does a tensor that is made of Python or NumPy data, unless it can only be a table of constants.
     """
 
     def __init__(self, step: Step, work: Work, sources: Callable[[], Iterable[torch.Tensor]]) -> None:
@@ -35,6 +37,10 @@ class InputFlow:
         self.readers: Counter[tuple[str, tuple[int, ...]]] = Counter()
         self.ops = 0
         self.reads_sources = False
+        self._unread: set[int] = set()
+        self._from_host: set[int] = set()
+        #: Data from the host may be an input's: the call is given some, or passes it through the model's weights.
+        self._host_data_counts = _is_given_host_data(step)
         #: A tensor was made of a Python list or a NumPy array, which the sources may have gone into unseen.
         self.has_host_data = False
         self._unwritten: set[int] = set()
@@ -43,14 +49,16 @@ class InputFlow:
             backend.wait(work.prepare and work.prepare())
             self._sources = list(sources())  # Kept alive, so that their addresses are not reused.
             self._given = _memory_in_all(self._sources)
-            self._derived = set(self._given)
+            self._derived, self._unread = set(self._given), set(self._given)
             with OperatorSpy(self._seen):
                 work.run()
             step.drop_results()
             backend.wait()
 
     def reaches(self, tensors: Iterable[torch.Tensor]) -> bool:
-        return any(memory in self._derived or memory in self._unwritten for memory in _memory_in_all(tensors))
+        # An input that no operator has read may have left torch, as through `tolist()`.
+        from_host = self._from_host if self._host_data_counts or self._unread else set()
+        return not _memory_in_all(tensors).isdisjoint(self._derived | self._unwritten | from_host)
 
     def _seen(self, operator: Any, args: Any, kwargs: Any, result: Any) -> None:
         name, results = packet_of(operator).__name__, tensors_among((result,))
@@ -59,13 +67,29 @@ class InputFlow:
         is_view = getattr(operator, "is_view", False)
         self.ops += 1
         self.reads_sources |= bool(read & self._given)
+        self._unread -= set() if is_view else read
         self.has_host_data |= name.startswith("lift_fresh")
+        is_from_host = bool(read & self._from_host) or (name.startswith("lift_fresh") and results[0].numel() > 1)
+        self._host_data_counts |= is_from_host and any(isinstance(each, torch.nn.Parameter) for each in operands)
         is_derived = bool(read & self._derived or (not is_view and (read - made) & self._unwritten))
         if is_derived:
             self.readers[name, tuple(each.numel() for each in results)] += 1
         is_unwritten = "empty" in name or (is_view and read & self._unwritten)
-        for memories, is_among in ((self._derived, is_derived), (self._unwritten, is_unwritten)):
+        marks = (self._derived, is_derived), (self._unwritten, is_unwritten), (self._from_host, is_from_host)
+        for memories, is_among in marks:
             (memories.update if is_among else memories.difference_update)(made)
+
+
+def _is_given_host_data(step: Step) -> bool:
+    """Tell whether an argument is text, another library's array, or a list of numbers."""
+
+    def is_data(value: object) -> bool:
+        is_array = hasattr(type(value), "__array__") and not torch.is_tensor(value)
+        return is_array or isinstance(value, str | bytes | int | float)
+
+    given = [*step.inputs.args, *step.inputs.kwargs.values()]
+    # A number by itself is a setting, such as a length.
+    return any(is_data(leaf) for each in given if not isinstance(each, int | float) for _, leaf in leaves(each))
 
 
 def _memory_in_all(tensors: Iterable[torch.Tensor]) -> set[int]:

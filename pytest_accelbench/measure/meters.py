@@ -10,6 +10,7 @@ from ..count.operators import OperatorCounter
 from ..count.precision import uncast_work
 from ..count.threads import computes_on_other_threads, other_threads_noted
 from ..errors import AccelError, Unsupported
+from ..state.tensors import ORDINARY_FLOATS
 from .compile.warmup import Warm
 from .figures import FIGURES, Figure
 from .implementation import Implementation
@@ -134,3 +135,6 @@ def _check_precision(implementation: Implementation, operators: OperatorCounter)
             "call makes.\nPass such tensors and modules as arguments, or make them in `precision.dtype`. To measure "
             'the call in the dtypes that it has, add @pytest.mark.accel(precision="keep").'
         )
+    if (products := operators.product_dtype) in ORDINARY_FLOATS and products != dtype:
+        own = str(products).removeprefix("torch.")
+        implementation.flag("own dtype", f"its inputs are {name}, and it converts them to {own} for its products")

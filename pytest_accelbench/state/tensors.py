@@ -38,7 +38,7 @@ def has_no_data(tensor: torch.Tensor) -> bool:
     """Tell whether a tensor is a meta or a fake one. A fake tensor names a real device, but its storage does not."""
     if inner := inner_tensors(tensor):
         return any(map(has_no_data, inner.values()))
-    with suppress(RuntimeError):  # A sparse or a lazy tensor has no storage.
+    with suppress(RuntimeError, ValueError):  # A sparse, a lazy or an uninitialized tensor has no storage.
         return tensor.is_meta or tensor.untyped_storage().device.type == "meta"
     return False
 

@@ -110,6 +110,9 @@ def _cause(trials: Trials, suspects: _Suspects) -> str | None:
     if trials.on_any_rank(product):
         return f"It ignores every input of a product in {trials.label} ({product.name})." if product else None
     skipped = next((each for each in others if each.sources <= suspects.ignored and not each.sources & weights), None)
+    # A call that holds nothing relies on a property of its input instead, such as a mask's being causal.
+    if not (held or trials.captured.numbers()):
+        skipped = None
     if trials.on_any_rank(skipped):
         return f"It ignores every input of {described(skipped)}" if skipped else None
     found = _held_result(trials, others, held)
