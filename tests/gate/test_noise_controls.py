@@ -7,32 +7,6 @@ import pytest
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 
-# Every slice starts by moving to a core, so that call is where a side notes what it sees.
-SPY = """
-    import json, os, pathlib, threading, time, lib
-    FOLDER = pathlib.Path({folder!r})
-
-    def pytest_runtest_setup():
-        (FOLDER / lib.SIDE).write_text(str(os.getpid()))
-
-    def other_is_stopped():
-        other = (FOLDER / ("head" if lib.SIDE == "base" else "base")).read_text()
-        deadline = time.monotonic() + 30  # A signal takes a moment.
-        while time.monotonic() < deadline:
-            if pathlib.Path(f"/proc/{{other}}/stat").read_text().rpartition(")")[2].split()[0] == "T":
-                return True
-        return False
-
-    def set_affinity(thread, cores):
-        if thread == threading.get_native_id():
-            seen = dict(side=lib.SIDE, pid=os.getpid(), cores=sorted(cores), hash=hash("text"), stopped=other_is_stopped())
-            seen["allocator"] = [os.environ.get(f"MALLOC_{{name}}_THRESHOLD_") for name in ("MMAP", "TRIM")]
-            with open(FOLDER / "log", "a") as log:
-                print(json.dumps(seen), file=log)
-
-    os.sched_getaffinity, os.sched_setaffinity = lambda thread: {{0, 1, 2, 3}}, set_affinity
-"""
-
 
 @pytest.fixture
 def spied(project, tmp_path, monkeypatch):
@@ -41,7 +15,7 @@ def spied(project, tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
 
     def gate():
-        project.write("conftest.py", SPY.format(folder=str(tmp_path)))
+        project.sample("spy", "conftest.py", FOLDER=str(tmp_path))
         project.tests()
         for side in ("base", "head"):
             project.commit()
@@ -53,21 +27,52 @@ def spied(project, tmp_path, monkeypatch):
     return gate
 
 
+@pytest.fixture
+def log(spied, once):
+    return once("log", spied)
+
+
+@pytest.fixture
+def turns(log):
+    """What the two sides noted as they moved to a core. Each move is followed by a release."""
+    turns = list(zip(log[::4], log[2::4], strict=True))
+    assert len(turns) >= 48
+    return turns
+
+
 @linux_only
-def test_the_sides_take_turns_on_equal_terms(spied):
-    log = spied()
-    moves, releases = log[::2], log[1::2]
-    coordination = list(zip(moves[::2], moves[1::2], strict=True))
-    assert len(coordination) >= 48
-    assert {(first["side"], second["side"]) for first, second in coordination} == {("base", "head"), ("head", "base")}
-    assert all(each["stopped"] for each in log)
+def test_the_sides_take_turns_in_either_order(turns):
+    assert {(first["side"], second["side"]) for first, second in turns} == {("base", "head"), ("head", "base")}
 
-    assert all(first["cores"] == second["cores"] and len(first["cores"]) == 1 for first, second in coordination)
-    assert len({first["cores"][0] for first, _ in coordination}) > 1
-    assert all(each["cores"] == [0, 1, 2, 3] for each in releases)
 
-    assert all(first["hash"] == second["hash"] for first, second in coordination)
+@linux_only
+def test_the_idle_side_is_stopped(log):
+    assert {each["stopped"] for each in log} == {True}
+
+
+@linux_only
+def test_both_sides_start_a_slice_on_one_core_which_changes(turns):
+    assert all(first["cores"] == second["cores"] and len(first["cores"]) == 1 for first, second in turns)
+    assert len({first["cores"][0] for first, _ in turns}) > 1
+
+
+@linux_only
+def test_a_side_does_not_stay_pinned(log):
+    assert {tuple(each["cores"]) for each in log[1::2]} == {(0, 1, 2, 3)}
+
+
+@linux_only
+def test_both_sides_have_one_hash_seed(turns):
+    assert all(first["hash"] == second["hash"] for first, second in turns)
+
+
+@linux_only
+def test_a_pair_serves_all_the_tests_of_its_round(log):
     assert len({each["pid"] for each in log}) == 6
+
+
+@linux_only
+def test_the_allocators_thresholds_are_fixed(log):
     assert {tuple(each["allocator"]) for each in log} == {(str(32 * 2**20), str(2**30))}
 
 

@@ -14,7 +14,13 @@ import pytest
 
 def test_an_unknown_ref(simple):
     simple.gate(ref="mian").refuses("this is not a regression", "'mian' is neither a git ref nor a directory")
+
+
+def test_a_ref_that_looks_like_a_flag(simple):
     simple.gate(ref="--help").refuses("neither a git ref")
+
+
+def test_benchmarks_that_are_off(simple):
     simple.gate("--benchmark-disable").refuses("Benchmarks are off")
 
 
