@@ -166,7 +166,6 @@ def test_fork_servers_preload_the_compiler(with_openmp):
     assert notes["run"][-1].pid == notes["loaded"][-1].pid
 
 
-@pytest.mark.xfail(reason="a fresh side takes the gate's own variables for a test's", strict=True)
 def test_the_first_fork_has_what_the_fresh_pair_imported(with_openmp):
     notes = with_openmp.notes["head"]
     assert [[each.is_fork for each in notes[state]] for state in ("absent", "loaded")] == [[False], [True, True]]

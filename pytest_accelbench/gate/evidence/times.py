@@ -110,7 +110,7 @@ class TimeEvidence:
         change, percent = math.expm1(decision.estimate), f"{100 * self._threshold:.3g}%"
         match decision.verdict:
             case Verdict.REGRESSED if self.figure == MEAN_TIME:
-                both = f"the mean is {change:+.0%} and the median {median_change:+.0%}"
+                both = f"the mean is {change:+.0%} and the median {round(median_change, 2) + 0:+.0%}"
                 return f"some calls, or the host's launches, are slower: {both}"
             case Verdict.REGRESSED:
                 return f"sure to be slower, by about {change:.0%}; the threshold is {percent}"

@@ -106,7 +106,7 @@ class Side(Remote):
         return nodeid.replace(self._roots.own, self._roots.project)  # A parameter may be a path in the tree.
 
     def collected(self, session: pytest.Session) -> SideCollected:
-        config = session.config
+        config, self._variables = session.config, preloading.variables()
         return SideCollected(
             **vars(super().collected(session)),
             benchmarks=[
