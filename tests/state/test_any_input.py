@@ -89,7 +89,7 @@ CHANGES = {
     "reshape": lambda box: box.tensor.unsqueeze_(0),
     "grow": lambda box: box.log.append(box.tensor),
     "count": lambda box: setattr(box, "count", box.count + 1),
-    "attach": lambda box: setattr(box.tensor, "mark", 1),
+    "attach": lambda box: setattr(box.tensor, "mark", "set"),
 }
 ARGUMENT = st.tuples(
     st.integers(0, 1),
@@ -110,8 +110,11 @@ def made(dtypes, plan):
     return arguments
 
 
-def call(plan, arguments):
-    """Make the changes, and return all that can be seen before and after each."""
+def call(plan, arguments, *, is_timed=False):
+    """Make the changes, and return all that can be seen before and after each.
+
+    A module's counter goes on between timed calls, so in those it is given as the change since the call began.
+    """
     boxes, types_seen = [], []
     for (_, _, nests, _), value in zip(plan, arguments, strict=True):
         for nest in reversed(nests):
@@ -119,11 +122,15 @@ def call(plan, arguments):
             value = NESTS[nest][1](value)
         boxes.append(value)
 
+    in_modules = [box for (_, _, nests, _), box in zip(plan, boxes, strict=True) if "as_module" in nests]
+    starts = {id(box): box.count for box in in_modules if is_timed}
+
     def described(box):
         tensor = box.tensor
         layout = type(tensor), tensor.dtype, tensor.shape, [tensor is other.tensor for other in boxes]
         strides = tensor.numel() and (tensor.stride(), tensor.storage_offset())
-        return layout, strides, tensor.to(torch.complex128).tolist(), dict(vars(tensor)), len(box.log), box.count
+        count = box.count - starts.get(id(box), 0)
+        return layout, strides, tensor.to(torch.complex128).tolist(), dict(vars(tensor)), len(box.log), count
 
     seen = [types_seen, [described(box) for box in boxes]]
     for (*_, change), box in zip(plan, boxes, strict=True):
@@ -156,7 +163,7 @@ def test_timed_calls_and_the_references_see_what_a_direct_call_sees(dtypes, plan
     direct, arguments = call(plan, made(cast, plan)), made(dtypes, plan)
 
     def recording(seen):
-        return lambda *arguments: seen.append(call(plan, arguments)) or 1
+        return lambda *arguments: seen.append(call(plan, arguments, is_timed=seen is timed)) or 1
 
     coordination = Coordination(sampler=across_a_move)
     config = MeasureConfig(Mode("fwd", backend, precision), Compiler("eager"), "wall", SamplingConfig(), coordination)
