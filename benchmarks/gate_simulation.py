@@ -14,7 +14,7 @@ from unittest import mock
 from common import ROOT
 
 from pytest_accelbench.gate import pool
-from pytest_accelbench.gate.evidence import times
+from pytest_accelbench.gate.evidence import timed_pairs, times
 from pytest_accelbench.gate.stats import model, sequential
 
 sys.path.insert(0, str(ROOT / "tests" / "gate"))
@@ -24,7 +24,9 @@ WITHOUT = {
     "nothing": [],
     "the prior of a pair": [(model, "_LEAST_DEVIATION", 1e-6), (model, "_MOST_DEVIATION", 1e-6)],
     "its growing with the estimate": [(model, "_MOST_DEVIATION", model._LEAST_DEVIATION)],
-    "the slices' variance": [(times, "paired", lambda *args: dataclasses.replace(model.paired(*args), variance=0.0))],
+    "the slices' variance": [
+        (timed_pairs, "paired", lambda *args: dataclasses.replace(model.paired(*args), variance=0.0))
+    ],
     "the prior of a server": [(model, "_SERVER_VARIANCE", 1e-12)],
     "its share of a pair's": [(model, "_SERVER_SHARE", 0.0)],
     "a second server": [(times, "Rule", lambda *args: sequential.Rule(*args, least_servers=1))],
