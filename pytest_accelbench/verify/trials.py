@@ -48,6 +48,8 @@ class Agreement:
     floating: bool
     #: In every disagreement, the call gave the answer for the given values.
     is_ignored: bool = False
+    #: The variation that `mismatches` are from, if the two sides agreed on a later one.
+    disagreed_on: Variation | None = None
 
 
 @dataclass
@@ -208,6 +210,7 @@ class Trials:
         variation changes every result that is in `must_change`, or that an earlier variation found wrong.
         """
         mismatches: list[Mismatch] = []
+        disagreed_on: Variation | None = None
         floating, is_ignored, has_raised = variations[0].floating, True, False
         for variation in variations:
             if not self.on_any_rank(variation.targets(self.step.inputs)):
@@ -225,11 +228,12 @@ class Trials:
                 continue
             if self.on_any_rank(trial.mismatches):
                 mismatches = mismatches or trial.mismatches or [Mismatch(ResultKey("output"), "another rank disagrees")]
+                disagreed_on = disagreed_on or variation
                 is_ignored = is_ignored and trial.gives_first_answer
                 continue
             is_proof = has_effect and all(each.key in trial.changed for each in (*must_change, *mismatches))
             if not self.on_any_rank(not is_proof):
-                return Agreement(True, mismatches, floating)
+                return Agreement(True, mismatches, floating, disagreed_on=disagreed_on)
         self.is_incomplete |= has_raised and not mismatches
         return Agreement(False, mismatches, floating, is_ignored=bool(mismatches) and is_ignored)
 

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
@@ -40,6 +41,12 @@ def _rolled(values: torch.Tensor) -> torch.Tensor:
     return values.roll(1, dimension)
 
 
+def _tilted(change: Callable[[torch.Tensor], torch.Tensor], share: float, values: torch.Tensor) -> torch.Tensor:
+    """Make the change, and shrink each column by another factor: a normalisation would undo a common one."""
+    factors = torch.linspace(1 - share, 1, values.shape[-1] if values.ndim else 1, device="cpu").squeeze()
+    return change(values) * factors.to(values)
+
+
 def is_floating(tensor: torch.Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
@@ -53,6 +60,10 @@ class Variation:
     floating: bool = True
     #: Change only the input at this position among those.
     only: int | None = None
+
+    def nearby(self) -> list["Variation"]:
+        """Return variations with values of the same kind as this one's, which round differently."""
+        return [replace(self, change=partial(_tilted, self.change, share)) for share in (1 / 16, 1 / 8)]
 
     def targets(self, inputs: Inputs) -> list[torch.Tensor]:
         """Return writable views of the inputs to change."""

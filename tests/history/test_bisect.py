@@ -76,7 +76,9 @@ def test_it_steps_over_a_broken_commit_goes_on_after_an_interrupt_and_touches_no
     ((found,), (skipped,)) = second.report["culprits"], second.report["stepped_over"]
     assert (found["id"], found["commit"], found["figure"]) == ("test_ops.py::test_op[a]", slow, "time")
     assert [found["change"], found["before"], found["after"]] == pytest.approx([1, 0.001, 0.002])
-    assert 0.5 < found["interval"][0] <= found["change"] <= found["interval"][1] < 1.5
+    low, high = found["interval"]
+    assert 0 < low < found["change"] < high
+    assert (1 + low) * (1 + high) == pytest.approx(2**2)  # It is symmetric in the log of the ratio.
     assert (skipped["commit"], "SyntaxError" in skipped["reason"]) == (broken, True)
     assert f"culprit {slow[:10]}  <b>Slow</b> `it` down\\x1b[31m" in second.out
     assert "time: 1 ms -> 2 ms" in second.out

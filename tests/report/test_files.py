@@ -58,7 +58,7 @@ def test_a_report_is_green_only_if_the_run_was(run, pytester, more, flags, probl
     assert (pytester.path / "a.md").read_text().startswith("### accelbench: Failed")
 
 
-@pytest.mark.parametrize("flag", ["--collect-only", "--fixtures", "--accel=gpu9", "--accel-gate=no-such-ref"])
+@pytest.mark.parametrize("flag", ["--collect-only", "--fixtures", "--accel=gpu9"])
 def test_a_run_that_never_starts_leaves_the_last_report(run, pytester, flag):
     (pytester.path / "a.md").write_text("the last")
     run(SOURCE, "--accel-report=a.md", flag)

@@ -88,6 +88,7 @@ def test_verify_catches_a_wrong_compiler(run, sample):
     ran.fails("test_compiled[cpu-fwd-fp32-off_by_one]", "disagrees with its eager run")
     ran.fails("test_sorted[cpu-fwd-fp32-sorts_its_input]", "other values, the result disagrees with its eager run")
     ran.fails("test_sorted[cpu-fwd-fp32-needs_a_sorted_input]", "which its eager run accepts, the call raises")
+    assert "not on those near it" in ran.figures("test_sorted[cpu-fwd-fp32-is_off_at_one_point]")["notes"][0]
     assert ran.figures("test_compiled[cpu-fwd-fp32-aot_eager]")["checked"] == ["its eager run"]
 
 

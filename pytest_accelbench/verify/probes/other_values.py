@@ -7,7 +7,7 @@ Neither excuses a call that disagrees with its own eager run, which relies on th
 
 from ...errors import AccelError
 from ..differences import check_failure
-from ..trials import STALE_ADVICE, Trials
+from ..trials import STALE_ADVICE, Agreement, Trials
 
 __tracebackhide__ = True
 
@@ -19,6 +19,9 @@ def probe(trials: Trials) -> None:
     mismatches = agreement.mismatches
     heading = f"Called again with other values, the result disagrees with {trials.label}:"
     if trials.is_same_function:
+        if _was_chance(trials, agreement):
+            trials.note(f"it disagreed on one set of other values, and not on those near it: {mismatches[0].text}")
+            mismatches = []
         if mismatches:
             raise check_failure(heading, mismatches, _SAME_FUNCTION_ADVICE)
         if trials.on_any_rank(trials.refusal):
@@ -37,3 +40,12 @@ def probe(trials: Trials) -> None:
         trials.note(f"it follows only some of its inputs: with all of them changed, {mismatches[0].text}")
     else:
         raise check_failure(heading, mismatches, STALE_ADVICE)
+
+
+def _was_chance(trials: Trials, agreement: Agreement) -> bool:
+    """Tell whether the two sides agree on values near those on which they disagreed.
+
+    A fault shows on all of those. Unlucky rounding, or a value that lands on a ReLU's kink, does not.
+    """
+    variation = agreement.disagreed_on
+    return variation is not None and variation.floating and trials.find_agreement(variation.nearby()).found

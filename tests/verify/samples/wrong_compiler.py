@@ -22,7 +22,12 @@ def needs_a_sorted_input(graph, inputs):
     return run
 
 
-@pytest.mark.accel(compile=["sorts_its_input", "needs_a_sorted_input"])
+@torch._dynamo.register_backend
+def is_off_at_one_point(graph, inputs):
+    return lambda x: [each + 1e-3 * (x[0] == 3 * 0.75) for each in graph(x)]
+
+
+@pytest.mark.accel(compile=["sorts_its_input", "needs_a_sorted_input", "is_off_at_one_point"])
 def test_sorted(accelbench):
     accelbench(lambda x: x * 2, torch.arange(4.0))
 
