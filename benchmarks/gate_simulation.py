@@ -13,12 +13,22 @@ from unittest import mock
 
 from common import ROOT
 
-from pytest_accelbench.gate import pool
 from pytest_accelbench.gate.evidence import timed_pairs, times
 from pytest_accelbench.gate.stats import model, sequential
 
 sys.path.insert(0, str(ROOT / "tests" / "gate"))
 from simulated_machine import Case, Machine, suite
+
+
+class AnyServer(sequential.Rule):
+    """The same risks, but the latest server alone has to show a change."""
+
+    def __init__(self, *args):
+        super().__init__(*args, least_servers=1)
+
+    def risk_of_red(self, servers):
+        return super().risk_of_red(servers - 1)
+
 
 WITHOUT = {
     "nothing": [],
@@ -29,12 +39,11 @@ WITHOUT = {
     ],
     "the prior of a server": [(model, "_SERVER_VARIANCE", 1e-12)],
     "its share of a pair's": [(model, "_SERVER_SHARE", 0.0)],
-    "a second server": [(times, "Rule", lambda *args: sequential.Rule(*args, least_servers=1))],
+    "each server showing the change": [(times, "Rule", AnyServer)],
     "dividing the risk by six at least": [(times, "_LEAST_CASES", 1)],
     "trimming": [(model, "_TRIMMED", 10**6)],
     "new servers after six pairs": [(sequential, "_PAIRS_A_SERVER", 10**6)],
     "ending a visit early": [(times, "_PRECISION", 0.0)],
-    "retiring servers by time": [(pool, "_LIFETIME", 10**6)],
 }
 
 
@@ -61,6 +70,12 @@ def falsely_changed(noise):
     return fmean(str(each.verdict) in ("regressed", "improved") for each in found)
 
 
+def falsely_unchanged():
+    """Return how often a lone case with noisy pairs is unchanged at its threshold."""
+    found = (Machine({"a": Case(0.05, "pairs", 0.02)}, seed).gate(limit=25)["a"] for seed in range(1000))
+    return fmean(str(each.verdict) == "unchanged" for each in found)
+
+
 def terms():
     for name, patches in WITHOUT.items():
         with ExitStack() as stack:
@@ -69,15 +84,12 @@ def terms():
             wrong = ", ".join(
                 f"{noise} {falsely_changed(noise):.1%}" for noise in ("pairs", "slices", "wild pairs", "wild servers")
             )
+            missed = falsely_unchanged()
             machines = [Machine(suite(6), seed) for seed in range(30)]
             for machine in machines:
                 machine.gate()
-            slower = (Machine(suite(6, first=Case(0.03, "usual")), seed).gate(0.02, 30)["0"] for seed in range(20))
-            caught = fmean(each.fails for each in slower)
         seconds = fmean(machine.now for machine in machines)
-        print(
-            f"without {name}: false changes {wrong}; six cases in {seconds:.1f} s; 3% caught {caught:.0%}", flush=True
-        )
+        print(f"without {name}: false changes {wrong}; missed {missed:.1%}; six cases in {seconds:.1f} s", flush=True)
 
 
 if __name__ == "__main__":

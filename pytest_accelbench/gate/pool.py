@@ -18,8 +18,6 @@ from .protocol import BASE, HEAD, SideCollected
 from .sampler import shuffled
 from .trace import log
 
-# Servers that some tests have spent are kept for the others until they have run for this many times their start.
-_LIFETIME = 2
 # A pair's number is also its hash seed. The order of sets and the layout of dicts move a time too, so they are the
 # same on both sides, and new for the next servers.
 _NUMBERS = itertools.count(random.SystemRandom().randrange(1, 2**31))
@@ -38,7 +36,6 @@ class Pair:
     #: How many git-ignored files had been copied to the base by then.
     copied: int
     start_time: float = 0.0
-    time_in_use: float = 0.0
 
     def close(self) -> None:
         for side in self.sides:
@@ -86,11 +83,11 @@ class Pool:
         return Processes.FRESH if benchmark.test.assignment.kind in self._unforkable else Processes.FORKS
 
     def waiting_for_new_servers(self, batch: Sequence[Benchmark]) -> list[Benchmark]:
-        """Return the tests that sit this round out. If it is time for new servers, none does."""
+        """Return the tests that sit this round out. Once all of them wait, the servers are replaced."""
         kind = batch[0].test.assignment.kind
         servers = self._servers.get(kind)
         waiting = [each for each in batch if servers and each.has_spent(servers.number)]
-        if servers and waiting and (waiting == batch or servers.time_in_use >= _LIFETIME * servers.start_time):
+        if waiting == batch:
             self._retire(kind)
             return []
         return waiting
@@ -122,16 +119,13 @@ class Pool:
         self._in_use = servers.sides
         with self.lease.shared(assignment.used):
             self._fork(servers, kind)
-        begun = self._now()
         yield servers
         if kind in self._unforkable:
             self._retire(kind)
         else:
             self._end_forks(servers)
-            servers.time_in_use += self._now() - begun
 
     def _fork(self, servers: Pair, kind: WorkerKind) -> None:
-        begun = self._now()
         for side in servers.sides:
             side.ask_for_fork(self._preload[side.name])
         for side in servers.sides:
@@ -145,8 +139,6 @@ class Pool:
             self._end_forks(servers)
             self._collect(servers.sides)  # One may have hung.
             servers.processes = Processes.FRESH
-        elif not servers.time_in_use:  # The first fork waits for the preloading.
-            servers.start_time += self._now() - begun
 
     def _end_forks(self, servers: Pair) -> None:
         for side in servers.sides:

@@ -74,5 +74,6 @@ def test_a_wrong_gradient_inside_a_reentrant_checkpoint_fails(accelbench):
         accelbench.using(reference=checkpointed(lambda: bias))(halved, torch.randn(2, 4))
 
 
+@pytest.mark.skipif(torch.__version__ < "2.7", reason="in torch 2.6, fully_shard does not run on the CPU")
 def test_wrapped_models_have_their_steady_counts_and_are_left_as_they_were(run, sample):
     run(sample("wrapped_models")).passes(5)

@@ -9,6 +9,7 @@ from pytest_accelbench.measure.compile.warmup import WarmUp
 
 pytestmark = pytest.mark.versions
 compiled = pytest.mark.accel(compile="aot_eager")
+counters_recompile = pytest.mark.skipif(torch.__version__ < "2.7", reason="torch 2.6 makes a module's integer symbolic")
 
 
 class Counting(nn.Module):
@@ -47,6 +48,7 @@ class Trainer:
 
 
 @compiled
+@counters_recompile
 def test_a_counter_that_recompiles_fails_by_name_and_is_put_back(accelbench):
     model = Counting()
     with pytest.raises(AccelError, match=r"(?s)compile again on every step.*self\.calls.*in a tensor"):
@@ -54,6 +56,7 @@ def test_a_counter_that_recompiles_fails_by_name_and_is_put_back(accelbench):
     assert model.calls == 0
 
 
+@counters_recompile
 def test_a_module_that_the_test_compiled_and_passed_is_checked_too(accelbench):
     model = Counting()
     model.compile(backend="eager")
@@ -122,6 +125,7 @@ def test_calls_start_at_the_second_step_only_if_the_first_is_the_exception(accel
 
 
 @compiled
+@counters_recompile
 def test_a_counter_still_goes_on_when_calls_start_at_the_second_step(accelbench):
     with pytest.raises(AccelError, match=r"every step.*self\.count"):
         accelbench(Scheduled(0, lambda n: (int(n == 0), n + 1)), torch.ones(2))
