@@ -38,7 +38,6 @@ WITHOUT = {
         (timed_pairs, "paired", lambda *args: dataclasses.replace(model.paired(*args), variance=0.0))
     ],
     "the prior of a server": [(model, "_SERVER_VARIANCE", 1e-12)],
-    "its share of a pair's": [(model, "_SERVER_SHARE", 0.0)],
     "each server showing the change": [(times, "Rule", AnyServer)],
     "dividing the risk by six at least": [(times, "_LEAST_CASES", 1)],
     "trimming": [(model, "_TRIMMED", 10**6)],

@@ -24,8 +24,8 @@ from ...results import Interval
 # A case that seems to have moved may just be one whose pairs differ widely. So the prior standard deviation of a pair
 # is half the estimate, within these bounds. Where the slices show more, it is that.
 _LEAST_DEVIATION, _MOST_DEVIATION = 0.03, 0.1
-# The prior variance of a server is this, plus this share of a pair's.
-_SERVER_VARIANCE, _SERVER_SHARE = 0.008**2, 0.03
+# The prior variance of a server.
+_SERVER_VARIANCE = 0.008**2
 # How many observations each prior counts as.
 _PAIR_WEIGHT, _SERVER_WEIGHT = 2, 4
 # One pair in this many is left out at each end, since a process can be far off for all its life.
@@ -121,7 +121,7 @@ def _of_servers(groups: Sequence[Sequence[float]], of_pairs: float) -> tuple[flo
     """Return the servers' part of the mean's variance, given the pairs' part, and its degrees of freedom."""
     count, others = sum(map(len, groups)), len(groups) - 1
     concentration = sum((len(each) / count) ** 2 for each in groups)
-    prior = (_SERVER_VARIANCE + _SERVER_SHARE * of_pairs * count) * concentration
+    prior = _SERVER_VARIANCE * concentration
     if not others:
         return prior, _SERVER_WEIGHT
     mean, scale = sum(map(sum, groups)) / count, concentration / (1 - concentration)
