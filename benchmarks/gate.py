@@ -44,6 +44,7 @@ def gated(project, *args, slower=()):
         "verdicts": Counter(case["verdict"] for case in cases),
         "slower": list(slower),
         "red": [name_of(case["id"]) for case in cases if case["verdict"] == "regressed"],
+        "failing": [f"{case['headline']}: {case['reason']}, {case['pairs']} pairs" for case in cases if case["fails"]],
         "of_slower": [case["verdict"] for case in cases if name_of(case["id"]) in slower],
     }
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from pytest_accelbench.gate import protocol
+from pytest_accelbench.gate import protocol, sampler
 from pytest_accelbench.gate.evidence.benchmarks import Benchmark
 from pytest_accelbench.gate.evidence.counts import Limits
 from pytest_accelbench.gate.pool import Pool
@@ -30,6 +30,7 @@ NOISE = {
     "usual": (0.06, 0.012, 0.006),
     "servers": (0.06, 0.012, 0.012),
     "pairs": (0.03, 0.05, 0.01),
+    "noisy pairs": (0.03, 0.08, 0.01),
     "slices": (0.4, 0.02, 0.01),
     "wild pairs": (0.06, 0.2, 0.01),
     "wild servers": (0.06, 0.012, 0.05),
@@ -160,6 +161,7 @@ class Machine:
 
     def gate(self, threshold=0.05, limit=None, **options):
         """Return each case's `Judgement`, by name."""
+        sampler._ORDER.seed(str(self.seed))  # Which side goes first decides which one the neighbour hits.
         lease, progress = Lease(print, after=1.0), Progress(self.output.append)
         lease.inherit()
         provenance = SimpleNamespace(copied=(), check=_nothing, note_opens=_nothing, check_unchanged_since=_nothing)

@@ -22,8 +22,8 @@ from ..._util.stats import student_quantile
 from ...results import Interval
 
 # A case that seems to have moved may just be one whose pairs differ widely. So the prior standard deviation of a pair
-# is half the estimate, within these bounds. Where the slices show more, it is that.
-_LEAST_DEVIATION, _MOST_DEVIATION = 0.03, 0.1
+# is the estimate's size, within these bounds. Where the slices show more, it is that.
+_LEAST_DEVIATION, _MOST_DEVIATION = 0.03, 0.08
 # The prior variance of a server.
 _SERVER_VARIANCE = 0.008**2
 # How many observations each prior counts as.
@@ -89,7 +89,7 @@ def fit_times(replicates: Sequence[Replicate]) -> Fit:
     values = [each * count / kept for each in _winsorised(centres, trim)]
     centre = fmean(sorted(centres)[trim : count - trim])
 
-    deviation = min(max(abs(centre) / 2, _LEAST_DEVIATION), _MOST_DEVIATION)
+    deviation = min(max(abs(centre), _LEAST_DEVIATION), _MOST_DEVIATION)
     prior = max(deviation**2, fmean(_winsorised([each.variance for each in replicates], trim)))
     seen = _scatter(values) * kept / (count * (kept - 1)) if kept > 1 else 0.0
     # A few pairs can agree by chance, so the prior raises their variance. It never lowers it.
