@@ -89,6 +89,11 @@ def _skipped_if_unsupported() -> Iterator[None]:
         pytest.skip(str(error))
 
 
+# In torch 2.6, freeing a gloo group holds the GIL and joins its threads, which may still need the GIL to free the last
+# collective's tensors. So the latest lone group is kept until the next has started, by when they are idle.
+_LATEST_LONE_GROUP: list[Any] = []
+
+
 @contextmanager
 def default_group(backend: Backend) -> Iterator[Any]:
     """Yield the default process group: the ranks' if there is one, else a new one of this process alone."""
@@ -97,6 +102,7 @@ def default_group(backend: Backend) -> Iterator[Any]:
         return
     with _skipped_if_unsupported():
         backend.start_lone_group()
+    _LATEST_LONE_GROUP[:] = [dist.group.WORLD]
     try:
         yield dist.group.WORLD
     finally:
